@@ -1,0 +1,24 @@
+"""Find out what an image captioner really looks at."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import raycap` and `raycap --help` are instant.
+_HOMES = {
+    "run": "raycap.pipelines.study",
+    "dry_run": "raycap.pipelines.study",
+    "demo": "raycap.pipelines.demo",
+    "RunSpec": "raycap.spec",
+    "RaycapError": "raycap.errors",
+    "InputError": "raycap.errors",
+    "TooManyFailures": "raycap.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raycap' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

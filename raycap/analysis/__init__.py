@@ -1,0 +1,1 @@
+"""Statistics and word priors: tables in, tables out."""

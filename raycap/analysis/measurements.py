@@ -1,0 +1,78 @@
+"""The numbers of a run as one narrow table. Captions stay in the shards."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycap.runs.folder import RunFolder
+from raycap.schema import METRIC_TYPES, NO_ABLATION
+
+ALL_GROUPS = "all"
+NOISE = "noise"
+LABELS = ["image_id", "group", "ablation", "status"]
+NUMBERS = ["area", "truncated", "identical", "outside_boxes", *METRIC_TYPES]
+# Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
+PERFECT = {"jaccard": 1.0, "embedding": 1.0, "tree_lstm": 5.0}
+EXAMPLES = 5
+
+
+@dataclass
+class Measurements:
+    rows: pd.DataFrame
+    """LABELS as categories and NUMBERS as floats, sorted by image and ablation."""
+    problems: list[dict[str, object]]
+    """Errors and skips, counted by ablation and reason."""
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> Measurements:
+        tables, counts = [], Counter[tuple[str, str, str]]()
+        examples: dict[tuple[str, str, str], list[str]] = {}
+        for _, shard in folder.shards():
+            columns = {name: shard[name].dictionary_encode() for name in LABELS}
+            columns |= {name: shard[name].cast(pa.float64()) for name in NUMBERS}
+            columns["original"] = pa.array(hash_texts(shard["original"]))
+            tables.append(pa.table(columns))
+            troubled = shard.filter(pc.field("status") != "ok")
+            for row in troubled.select([*LABELS, "file_name", "reason"]).to_pylist():
+                ablation = row["ablation"] if row["status"] == "skipped" else ""
+                kind = (row["status"], ablation, row["reason"] or "")
+                counts[kind] += 1
+                names = {*examples.get(kind, []), row["file_name"] or row["image_id"]}
+                examples[kind] = sorted(names)[:EXAMPLES]
+        rows = pa.concat_tables(tables).to_pandas()
+        for name in LABELS:  # so that no figure depends on the order in which rows arrived
+            rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
+        problems: list[dict[str, object]] = [
+            dict(zip(("status", "ablation", "reason"), kind, strict=True))
+            | {"rows": count, "examples": examples[kind]}
+            for kind, count in sorted(counts.items())
+        ]
+        return cls(rows.sort_values(["image_id", "ablation"], ignore_index=True), problems)
+
+    @property
+    def ok(self) -> pd.DataFrame:
+        return self.rows[(self.rows["status"] == "ok") & (self.rows["ablation"] != NO_ABLATION)]
+
+
+def hash_texts(texts: pa.ChunkedArray) -> np.ndarray:
+    return pd.util.hash_array(texts.fill_null("").to_numpy(zero_copy_only=False))
+
+
+def metrics_in(rows: pd.DataFrame) -> list[str]:
+    return [name for name in METRIC_TYPES if name in rows and rows[name].notna().any()]
+
+
+def disturbance(rows: pd.DataFrame, metric: str) -> pd.Series:
+    """The metric turned so that more means a greater change."""
+    return PERFECT[metric] - rows[metric] if metric in PERFECT else rows[metric]
+
+
+def control_of(ablation: str) -> str | None:
+    region, _, fill = ablation.partition(":")
+    return f"shifted:{fill}" if region == "text" else None

@@ -1,0 +1,52 @@
+"""summary.json, from a run's stored rows and manifest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from raycap.analysis.descriptive import agreement, by_group, describe, noise_floor
+from raycap.analysis.effects import text_effects
+from raycap.analysis.measurements import ALL_GROUPS, Measurements
+from raycap.analysis.verdicts import verdicts
+from raycap.runs.folder import RunFolder
+from raycap.runs.record import Record
+from raycap.schema import FORMAT_VERSION, ImageRecord
+
+
+def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
+    measurements = Measurements.of(folder)
+    rows, ok = measurements.rows, measurements.ok
+    images = folder.images(without=["instances"])
+    legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
+    seed = record["spec"]["seed"]
+    floor = noise_floor(ok)
+    each_image = rows.drop_duplicates("image_id")
+    problems = dict(record["problems"])
+    if outside := int(each_image["outside_boxes"].sum()):
+        name = "text: boxes outside their image"
+        problems[name] = problems.get(name, 0) + outside
+    originals = ok.groupby("image_id", observed=True)["original"].nunique()
+    return {
+        "format_version": FORMAT_VERSION,
+        "precision": record["spec"].get("precision"),
+        "images": {
+            "total": len(each_image),
+            "failed": rows["image_id"][rows["status"] == "error"].nunique(),
+            "with_differing_originals": int((originals > 1).sum()),
+        },
+        "groups": {name: len(some) for name, some in by_group(each_image) if name != ALL_GROUPS},
+        "rows": {s: int((rows["status"] == s).sum()) for s in ("ok", "skipped", "error")},
+        "input_problems": problems,
+        "errors_and_skips": measurements.problems,
+        "metrics": record["metrics"],
+        "verdicts": verdicts(ok, floor and floor["metrics"]["jaccard"]),
+        "noise_floor": floor,
+        "results": describe(ok, seed),
+        "text_effects": text_effects(ok, legibility, seed),
+        "agreement": agreement(ok),
+    }
+
+
+def _legibility(image: ImageRecord) -> str:
+    legible = {box.legible for box in image.boxes}
+    return "mixed" if len(legible) == 2 else "legible" if True in legible else "illegible"

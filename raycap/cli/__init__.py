@@ -1,0 +1,77 @@
+"""The `raycap` command. Each subcommand parses, calls a public function, and prints."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import raycap
+from raycap.cli import demo, run
+from raycap.errors import RaycapError
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("demo")(demo.command)
+app.command("run")(run.command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Find out what an image captioner really looks at."""
+    if version or context.invoked_subcommand is None:
+        print(f"raycap {raycap.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> NoReturn:
+    _hide_native_stderr()
+    log = logging.getLogger("raycap")
+    log.addHandler(_Stderr())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    command = typer.main.get_command(app)
+    try:
+        # Parsed and invoked by hand, because typer's own loop prints usage errors over several
+        # lines and swallows what an interrupt has to say.
+        with command.make_context("raycap", sys.argv[1:]) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        sys.exit(stop.exit_code)
+    except typer.TyperException as error:
+        _exit(error.format_message(), error, 2)
+    except RaycapError as error:
+        _exit(str(error), error, error.exit_status)
+    except KeyboardInterrupt as error:
+        _exit("stopped", error, 1)
+    sys.exit(0)
+
+
+def _hide_native_stderr() -> None:
+    """Ray's C++ core logs straight to descriptor 2. Python's own stderr is kept."""
+    if not os.environ.get("RAYCAP_DEBUG"):
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def _exit(message: str, error: BaseException, status: int) -> NoReturn:
+    line = "; ".join([message, *getattr(error, "__notes__", [])])
+    print("raycap:", " ".join(line.splitlines()), file=sys.stderr)
+    sys.exit(status)
+
+
+class _Stderr(logging.Handler):
+    """Looks stderr up each time, so that messages go above a live progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)

@@ -1,0 +1,105 @@
+"""Results on stdout."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from raycap.report.wording import effect_with_interval, figure, percent
+
+CLOSING_ROWS = 60
+
+
+def as_json(document: Any) -> None:
+    print(json.dumps(document, indent=1))
+
+
+def _plain(text: str) -> str:
+    """A name from a file must not be able to send commands to the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        grid.add_column(heading, justify="left" if index < text_columns else "right")
+    for row in rows:
+        grid.add_row(*(_plain(str(cell)) for cell in row))
+    # Wide enough for any table, because a number that is cut or folded is misread.
+    Console(markup=False, emoji=False, highlight=False, width=400).print(grid)
+    print()
+
+
+def overview(plan: dict[str, Any], in_json: bool) -> None:
+    if in_json:
+        return as_json(plan)
+    table(["group", "images"], [*plan["groups"].items(), ("total", plan["images"])])
+    variants = plan["variants"]
+    table(["ablation", "variants"], [*variants.items(), ("total", sum(variants.values()))])
+    if plan["images_without_ablation"]:
+        print(f"No ablation applies to {plan['images_without_ablation']} images.")
+    if plan["problems"]:
+        table(["problem in the inputs", "count"], plan["problems"].items())
+    return None
+
+
+def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
+    if in_json:
+        return as_json(found)
+    _results(found["results"])
+    if floor := found["noise_floor"]:
+        moved = floor["metrics"]
+        others = ", ".join(f"{name} {moved[name]:.4f}" for name in moved if name != "changed")
+        precision = f" at precision {found['precision']}" if found["precision"] else ""
+        print(f"Noise floor{precision}, from one pixel of {floor['n']} images:")
+        print(f"  changed {percent(moved['changed'])}, {others}\n")
+    for verdict in found["verdicts"]:
+        if verdict["n"]:
+            size = effect_with_interval(verdict["effect"], verdict["low"], verdict["high"])
+            unadjusted = ", unadjusted" if verdict.get("adjusted") is False else ""
+            print(f"{verdict['claim']}:\n  {verdict['verdict']}{unadjusted}", end=" ")
+            print(f"({verdict['metric']} effect {size}, n = {verdict['n']:,})")
+    images, rows = found["images"], found["rows"]
+    groups = ", ".join(f"{_plain(name)} {count:,}" for name, count in found["groups"].items())
+    print(f"\n{images['total']:,} images ({groups}), {images['failed']:,} failed")
+    cut = sum(cell["truncated"] for cell in found["results"] if cell["group"] == "all")
+    counts = ", ".join(f"{count:,} {status}" for status, count in rows.items())
+    print(f"Rows: {counts}; {cut:,} hit the token limit")
+    if report:
+        print(f"Report: {report}")
+    return None
+
+
+def _results(results: list[dict[str, Any]]) -> None:
+    """By group and ablation, with each text fill's control in brackets beside it."""
+    cells = {(cell["group"], cell["ablation"]): cell for cell in results}
+    groups = {group for group, _ in cells}
+    metrics = [m for m in ("changed", "jaccard", "logprob_drop", "embedding", "tree_lstm")
+               if any(m in cell["metrics"] for cell in results)]  # fmt: skip
+
+    def mean(cell: dict[str, Any], metric: str) -> str:
+        value = cell["metrics"].get(metric, {}).get("mean")
+        return percent(value) if metric == "changed" else figure(value)
+
+    rows, has_controls = [], False
+    for (group, ablation), cell in cells.items():
+        region, _, fill = ablation.partition(":")
+        if (region == "shifted" and (group, f"text:{fill}") in cells) or (
+            group != "all" and (ablation == "noise" or len(groups) == 2)
+        ):
+            continue
+        control = cells.get((group, f"shifted:{fill}")) if region == "text" else None
+        has_controls |= control is not None
+        means = [mean(cell, m) + (f" ({mean(control, m)})" if control else "") for m in metrics]
+        rows.append([group, ablation, f"{cell['n']:,}", percent(cell["area"]), *means])
+    if rows:
+        table(["group", "ablation", "n", "area", *metrics], rows[:CLOSING_ROWS], text_columns=2)
+    if len(rows) > CLOSING_ROWS:
+        print(f"{len(rows) - CLOSING_ROWS} more rows are in the report.")
+    if has_controls:
+        print("In brackets: the control, which hides the same area where there is no text.")

@@ -1,0 +1,47 @@
+"""Sorts images by their text, and by whether their reference captions mention it."""
+
+from __future__ import annotations
+
+from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
+from raycap.datasets.tables import read_table, text_column
+from raycap.errors import InputError
+from raycap.schema import GROUPS, ImageRecord
+from raycap.words import STOP_WORDS, words
+
+_STANDARD_SPELLING = {group.lower(): group for group in GROUPS}
+
+
+def assign_group(image: ImageRecord, has_text: bool | None) -> None:
+    """`has_text` is None for an image that was never checked for text."""
+    legible = {word for box in image.boxes if box.legible for word in words(box.text)}
+    image.legible_words = sorted(word for word in legible - STOP_WORDS if len(word) >= 2)
+    if image.legible_words:
+        said = {word for reference in image.references for word in words(reference)}
+        image.matched_words = [word for word in image.legible_words if word in said]
+    if not has_text:
+        image.group = "unknown" if has_text is None else "A"
+    elif not image.references:
+        image.group = "text"
+    else:
+        image.group = "C" if image.matched_words else "B"
+
+
+def group_name(label: str) -> str:
+    return _STANDARD_SPELLING.get(label.lower(), label)
+
+
+def read_groups(location: str) -> AnnotationFile:
+    """A table of `image_id` or `file_name`, and `group`. Each image's one item is its group."""
+    table = read_table(location, [("image_id", "file_name"), "group"])
+    blank = [""] * len(table)
+    ids, names = (text_column(table, c) if c in table else blank for c in ("image_id", "file_name"))
+    found = AnnotationFile(location)
+    for image_id, name, label in zip(ids, names, text_column(table, "group"), strict=True):
+        if not label or not (image_id or name):
+            found.problems["rows with no image or no group"] += 1
+            continue
+        key, group = canonical_id(image_id) or name, group_name(label)
+        image = found.images.setdefault(key, AnnotatedImage(key, name, None, [group]))
+        if image.items != [group]:
+            raise InputError(f"{location}: image {key} is in both {image.items[0]} and {group}")
+    return found

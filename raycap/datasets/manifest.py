@@ -1,0 +1,147 @@
+"""The files under `--images`, joined to their annotations, selected and put in seeded order."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from raycap import storage
+from raycap.datasets import coco
+from raycap.datasets.coco import AnnotatedImage, AnnotationFile, category_name
+from raycap.datasets.groups import assign_group, read_groups
+from raycap.datasets.matching import IMAGE_SUFFIXES, match, number_in
+from raycap.errors import InputError, suggest
+from raycap.schema import ImageRecord, TextBox
+from raycap.seeding import digest
+from raycap.spec import RunSpec
+
+
+@dataclass
+class Manifest:
+    images: list[ImageRecord]
+    categories: list[str] = field(default_factory=list)
+    problems: Counter[str] = field(default_factory=Counter)
+
+    def category(self, name: str) -> str:
+        """The standard spelling of a category that the user named."""
+        if not self.categories:
+            raise InputError(f"category {name!r} needs --instances")
+        if (category := category_name(name)) not in self.categories:
+            raise InputError(f"unknown category {name!r}; {suggest(category, self.categories)}")
+        return category
+
+
+def build_manifest(spec: RunSpec) -> Manifest:
+    with _without_garbage_collection():
+        manifest = _Joiner(spec).manifest
+    chosen, holds, lacks = (
+        set(map(manifest.category, names)) for names in (spec.categories, spec.holds, spec.lacks)
+    )
+    if chosen or holds or lacks:
+        manifest.images = [
+            image
+            for image in manifest.images
+            if image.categories is not None
+            and (not chosen or chosen.intersection(image.categories))
+            and holds.issubset(image.categories)
+            and lacks.isdisjoint(image.categories)
+        ]
+        if not manifest.images:
+            asked = [("one of", chosen), ("all of", holds), ("none of", lacks)]
+            wanted = " and ".join(f"{how} {', '.join(sorted(s))}" for how, s in asked if s)
+            raise InputError(f"{spec.instances}: no image under --images holds {wanted}")
+    # Any prefix of this order is a fair sample, so a larger limit contains a smaller one.
+    manifest.images.sort(key=lambda image: digest(spec.seed, "sample", image.image_id))
+    del manifest.images[spec.limit or len(manifest.images) :]
+    return manifest
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsing makes millions of objects and no cycles; looking for cycles doubles its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class _Joiner:
+    def __init__(self, spec: RunSpec) -> None:
+        self.manifest = Manifest([])
+        self._records = self._list_images(spec)
+        self._annotated_ids: dict[str, str] = {}
+        hint = f"{spec.images.rpartition('/')[2]} {next(iter(self._records))}"
+        has_text = {}
+
+        if spec.instances:
+            instances = coco.read_instances(spec.instances, hint)
+            self.manifest.categories = instances.categories
+            for record, found in self._join("instances", instances):
+                record.instances, record.categories = found.items, sorted(set(found.labels))
+        if spec.captions:
+            for record, found in self._join("captions", coco.read_captions(spec.captions, hint)):
+                record.references = found.items
+        if spec.text:
+            for record, found in self._join("text", coco.read_text(spec.text, hint)):
+                record.boxes = self._inside(found.items, record)
+                has_text[record.file_name] = bool(found.labels)
+        self._name_images()
+        for record in self._records.values():
+            assign_group(record, has_text.get(record.file_name))
+        if spec.groups:
+            self._override_groups(read_groups(spec.groups))
+        self.manifest.images = list(self._records.values())
+
+    def _list_images(self, spec: RunSpec) -> dict[str, ImageRecord]:
+        records = {}
+        entries = sorted(storage.files_under(spec.images))
+        # The variants that a run saved inside the image folder are not inputs.
+        runs = [e.name.removesuffix("run.json") for e in entries if e.name.endswith("run.json")]
+        outputs = tuple(f"{run}variants/" for run in runs)
+        for entry in entries:
+            if not entry.name.lower().endswith(IMAGE_SUFFIXES):
+                self.manifest.problems["images: files that are not images"] += 1
+            elif not entry.name.isprintable():
+                raise InputError(f"{spec.images}: rename {entry.name!r}, which is not valid text")
+            elif not entry.name.startswith(outputs):
+                records[entry.name] = ImageRecord("", entry.name, entry.size, entry.version)
+        if not records:
+            raise InputError(f"{spec.images}: --images needs a folder with images in it")
+        return records
+
+    def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:
+        matched = match(file, list(self._records))
+        file.problems["annotated images with no file"] = len(file.images) - len(matched)
+        self.manifest.problems.update({f"{flag}: {p}": n for p, n in file.problems.items() if n})
+        for name, found in matched.items():
+            self._annotated_ids.setdefault(name, found.image_id)
+            if found.size and found.size not in self._records[name].sizes:
+                self._records[name].sizes.append(found.size)
+        return [(self._records[name], found) for name, found in matched.items()]
+
+    def _inside(self, boxes: Sequence[TextBox], record: ImageRecord) -> list[TextBox]:
+        inside = [box for box in boxes if box.touches(*record.sizes[:1])]
+        if lost := len(boxes) - len(inside):
+            self.manifest.problems["text: boxes outside their image"] += lost
+        return inside
+
+    def _name_images(self) -> None:
+        """An image's id is its annotated one, else the number in its name, else its name."""
+        ids = {name: self._annotated_ids.get(name) or number_in(name) for name in self._records}
+        annotated, everywhere = Counter(self._annotated_ids.values()), Counter(ids.values())
+        for name, image_id in ids.items():
+            uses = annotated if name in self._annotated_ids else everywhere
+            self._records[name].image_id = image_id if image_id and uses[image_id] == 1 else name
+
+    def _override_groups(self, file: AnnotationFile) -> None:
+        names = {record.image_id: name for name, record in self._records.items()}
+        for listed in file.images.values():
+            listed.file_name = listed.file_name or names.get(listed.image_id, "")
+        for record, found in self._join("groups", file):
+            record.group = found.items[0]

@@ -1,0 +1,1 @@
+"""Caption against caption, and caption against references."""

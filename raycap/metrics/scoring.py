@@ -1,0 +1,128 @@
+"""The metrics of a row, by name. A new metric is an entry in METRICS and a column in the schema."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from raycap.errors import InputError, suggest
+from raycap.metrics.ngrams import Comparison, DocumentFrequencies, References, Sentences
+from raycap.models import locations
+from raycap.seeding import digest
+from raycap.words import words
+
+Captions = Sequence[str]
+
+# The 2016 study's list, kept so that its figures can be compared.
+JACCARD_IGNORES = frozenset(["for", "a", "of", "the", "and", "to", "in", "its", "his", "her"])
+FROM_CAPTIONER = "logprob_drop"
+"""The one metric that needs the pixels, so it cannot be redone from stored captions."""
+
+
+def jaccard(original: str, ablated: str) -> float:
+    one, other = (set(words(caption)) - JACCARD_IGNORES for caption in (original, ablated))
+    return len(one & other) / len(one | other) if one or other else 1.0
+
+
+class Scorer:
+    """Scores pairs of captions. No score depends on the other pairs in its call.
+
+    `references` are those of all the run's images, and fix CIDEr's document frequencies.
+    """
+
+    def __init__(self, names: Sequence[str], references: Sequence[Captions] = ()) -> None:
+        self._corpus = [captions for captions in references if captions]
+        corpus = digest(self._corpus) if any(METRICS[n].needs_references for n in names) else ""
+        self.signatures = {
+            name: METRICS[name].signature() + (f"|{corpus}" * METRICS[name].needs_references)
+            for name in names
+        }
+        """By metric, all that its values depend on beside the two captions."""
+
+    def score(
+        self,
+        originals: Captions,
+        ablated: Captions,
+        references: Sequence[Captions],
+        names: Sequence[str] | None = None,
+    ) -> dict[str, list[Any]]:
+        scores = {}
+        for name in self.signatures if names is None else names:
+            metric = METRICS[name]
+            rows = [i for i, found in enumerate(references) if found or not metric.needs_references]
+            columns = ([column[i] for i in rows] for column in (originals, ablated, references))
+            values = np.full(len(originals), None, object)
+            if rows:
+                values[rows] = np.asarray(metric.compute(self, *columns)).tolist()
+            scores[name] = values.tolist()
+        return scores
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Actors get the frequencies, counted once, and not the corpus or any loaded model."""
+        counted = {"frequencies": self.frequencies} if "cider_diff" in self.signatures else {}
+        return {"signatures": self.signatures, **counted}
+
+    @cached_property
+    def frequencies(self) -> DocumentFrequencies:
+        return DocumentFrequencies.of(References(self._corpus))
+
+    @cached_property
+    def embedder(self) -> Any:
+        from raycap.models.sentence_encoder import SentenceEmbedder
+
+        return SentenceEmbedder(self.signatures["embedding"])
+
+    @cached_property
+    def relatedness(self) -> Any:
+        from raycap.models.relatedness import Relatedness
+
+        return Relatedness()
+
+
+@dataclass(frozen=True)
+class Metric:
+    compute: Callable[[Scorer, Captions, Captions, Sequence[Captions]], Any]
+    signature: Callable[[], str]
+    needs_references: bool = False
+
+
+def _loss_against_references(
+    score: Callable[[Scorer, Comparison], np.ndarray], signature: str
+) -> Metric:
+    def compute(scorer: Scorer, originals: Captions, ablated: Captions, by_row: Any) -> Any:
+        references = References(by_row)
+        before, after = (Comparison(Sentences(side), references) for side in (originals, ablated))
+        return score(scorer, before) - score(scorer, after)
+
+    return Metric(compute, lambda: signature, needs_references=True)
+
+
+METRICS = {
+    "changed": Metric(lambda _, a, b, __: list(map(str.__ne__, a, b)), lambda: "exact text"),
+    "jaccard": Metric(lambda _, a, b, __: list(map(jaccard, a, b)), lambda: "2016 stop list"),
+    "embedding": Metric(
+        lambda scorer, a, b, _: scorer.embedder.cosines(a, b), locations.embedding_signature
+    ),
+    "tree_lstm": Metric(
+        lambda scorer, a, b, _: scorer.relatedness.scores(a, b), locations.tree_lstm_signature
+    ),
+    "bleu_diff": _loss_against_references(lambda _, c: c.sentence_bleu(), "ptb|add-one BLEU-4"),
+    "cider_diff": _loss_against_references(lambda s, c: c.cider(s.frequencies), "ptb|CIDEr-D"),
+}
+ALWAYS = ("changed", "jaccard")
+
+
+def choose_metrics(asked: Sequence[str] | None, has_references: bool) -> list[str]:
+    if asked is None:
+        asked = ["embedding", *(["bleu_diff", "cider_diff"] if has_references else [])]
+    wanted = {name.lower().replace("-", "_") for name in asked} - {FROM_CAPTIONER}
+    for name in sorted(wanted):
+        if name not in METRICS:
+            raise InputError(f"unknown metric {name!r}; {suggest(name, [*METRICS, FROM_CAPTIONER])}")
+        if METRICS[name].needs_references and not has_references:
+            raise InputError(f"metric {name} needs reference captions: give --captions")
+    return [name for name in METRICS if name in wanted or name in ALWAYS]

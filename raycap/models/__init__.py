@@ -1,0 +1,1 @@
+"""Captioners and the other neural models. The only package that imports torch."""

@@ -1,0 +1,1 @@
+"""The jobs behind the commands, with their Ray graphs and actors."""

@@ -1,0 +1,109 @@
+"""Connects to a Ray cluster, or starts an embedded one that keeps to this machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from raycap.errors import InputError, first_line
+from raycap.pipelines.interrupts import sigterm_as_interrupt
+
+LOOPBACK_ONLY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: bind to loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DATA_USAGE_DISABLED": "1",
+}
+# Where the store is, which workers need too. Credentials are never forwarded.
+FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+OBJECT_STORE_BYTES_PER_CPU = 400 << 20
+
+
+def is_embedded(address: str | None) -> bool:
+    is_running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return not (is_running or address or os.environ.get("RAY_ADDRESS"))
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[None]:
+    """Uses the caller's Ray if there is one, and leaves it running."""
+    import ray
+
+    with ExitStack() as stack:
+        stack.enter_context(_quiet_logs())
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            if is_embedded(address):
+                stack.enter_context(mock.patch.dict(os.environ, LOOPBACK_ONLY))
+                _start_embedded()
+            else:
+                _connect(address or os.environ["RAY_ADDRESS"])
+        stack.enter_context(sigterm_as_interrupt())  # `ray.init` has set a handler of its own
+        yield
+
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
+
+
+def _start_embedded() -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    store_bytes = min(OBJECT_STORE_BYTES_PER_CPU * (os.cpu_count() or 1), 8 << 30)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    # Ray's API server asks the cloud metadata addresses what cloud it is on, even with the dashboard
+    # and usage statistics off. Nothing here needs that process, so it is not started.
+    with (
+        mock.patch.object(node.Node, "start_api_server"),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=min(store_bytes, memory // 4),
+            **_QUIET,
+        )
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    if address.startswith(("ray://", "http")):
+        raise InputError(f"--address {address}: give `auto` or the head's HOST:PORT, from a node")
+    forwarded = {name: os.environ[name] for name in FORWARDED if name in os.environ}
+    try:
+        ray.init(address=address, runtime_env={"env_vars": forwarded} if forwarded else None, **_QUIET)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"--address {address}: {first_line(error)}") from None
+
+
+@contextmanager
+def _quiet_logs() -> Iterator[None]:
+    """Ray's console messages are dropped. Its log files are still written."""
+    import ray.data  # noqa: F401  (sets up its handlers on import)
+
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.data")]
+    consoles = {h for log in loggers for h in log.handlers if "Plain" in type(h).__name__}
+    with ExitStack() as stack:
+        for handler in consoles:
+            stack.callback(handler.setLevel, handler.level)
+            handler.setLevel(logging.CRITICAL + 1)
+        yield
+
+
+@contextmanager
+def data_context() -> Iterator[None]:
+    """Ray Data settings for raycap's graphs, leaving the caller's own as they were."""
+    from ray.data import DataContext
+
+    context = DataContext.get_current().copy()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = -1  # GPUs may be long in coming
+    context.max_consecutive_actor_init_deaths = 5  # a node can be lost while its actor starts
+    with DataContext.current(context):
+        yield

@@ -1,0 +1,109 @@
+"""The actor that runs one step on packets of jobs, and contains whatever goes wrong in it.
+
+A Ray Data row is one pickled packet, and each call turns its packets into exactly one. So a call
+that Ray repeats gives the same rows, whatever became of the first attempt.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from raycap.errors import RaycapError, first_line
+from raycap.tasks.job import Job
+
+Step = Callable[[Sequence[Job]], None]
+Packet = list[Job] | RaycapError
+
+# Attempts that a job may leave unfinished. After the first, it is tried alone.
+MAX_ATTEMPTS = 4
+
+
+def to_block(packet: Packet) -> pa.Table:
+    return pa.table({"packet": pa.array([pickle.dumps(packet, protocol=5)], pa.large_binary())})
+
+
+def from_block(block: pa.Table) -> Packet:
+    jobs = []
+    for cell in block["packet"]:
+        if isinstance(packet := pickle.loads(cell.as_buffer()), RaycapError):
+            return packet
+        jobs += packet
+    return jobs
+
+
+class Ledger:
+    """Counts the attempts that began and never ended: those during which an actor died.
+
+    Ray repeats such a call without limit, and does not say that it is a repeat.
+    """
+
+    def __init__(self) -> None:
+        self._unfinished: Counter[tuple[str, str]] = Counter()
+        self._actors: list[dict[str, Any]] = []
+
+    def begin(self, stage: str, jobs: list[str]) -> int:
+        """The most attempts that any of these jobs has left unfinished."""
+        earlier = max(self._unfinished[stage, job] for job in jobs)
+        if not earlier or len(jobs) == 1:
+            self._unfinished.update((stage, job) for job in jobs)
+        return earlier
+
+    def end(self, stage: str, jobs: list[str]) -> None:
+        for job in jobs:
+            self._unfinished.pop((stage, job), None)
+
+    def register(self, actor: dict[str, Any]) -> None:
+        self._actors.append(actor)
+
+    def actors(self) -> list[dict[str, Any]]:
+        return self._actors
+
+
+class Stage:
+    def __init__(self, name: str, build: Callable[[], Step], ledger: Any) -> None:
+        self._name, self._ledger = name, ledger
+        self._failure: RaycapError | None = None
+        try:
+            self._step = build()
+        except RaycapError as error:  # sent down the graph, to reach the user as one line
+            self._failure = error
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        packet = self._failure or from_block(block)
+        if isinstance(packet, RaycapError):
+            return to_block(packet)
+        try:
+            if jobs := [job for job in packet if not job.failed]:
+                self._attempt(jobs)
+        except RaycapError as error:
+            return to_block(error)
+        for job in packet:
+            job.drop_spent()
+        return to_block(packet)
+
+    def _attempt(self, jobs: list[Job]) -> None:
+        ids = [job.id for job in jobs]
+        deaths = ray.get(self._ledger.begin.remote(self._name, ids))
+        if len(jobs) == 1 and deaths >= MAX_ATTEMPTS:
+            jobs[0].fail(f"it crashed the {self._name} actor {deaths} times", retry=True)
+            return  # still on the ledger, in case a mate brings this call back
+        one_by_one = deaths > 0 and len(jobs) > 1
+        if not one_by_one:
+            try:
+                self._step(jobs)
+            except RaycapError:
+                raise
+            except Exception as error:
+                one_by_one = len(jobs) > 1
+                if not one_by_one:
+                    cause = f"{type(error).__name__}: {first_line(error)}"
+                    jobs[0].fail(f"{self._name} failed ({cause:.300})", retry=True)
+            self._ledger.end.remote(self._name, ids)
+        for job in jobs if one_by_one else ():
+            self._attempt([job])

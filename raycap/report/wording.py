@@ -1,0 +1,27 @@
+"""Numbers as text, alike in the terminal and in the report."""
+
+from typing import Any
+
+ABSENT = "n/a"
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    return ABSENT if value is None else f"{value:z.{digits}f}"
+
+
+def percent(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:z.1%}"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    return figure(value) + ("" if low is None else f" [{figure(low)}, {figure(high)}]")
+
+
+def effect_with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    return ("+" if value and value >= 0.0005 else "") + with_interval(value, low, high)
+
+
+def rate_with_interval(share: dict[str, Any] | None) -> str:
+    if not share or not share["n"]:
+        return ABSENT
+    return f"{share['rate']:.1%} [{share['low']:.0%}, {share['high']:.0%}] of {share['n']:,}"

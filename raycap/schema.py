@@ -1,0 +1,118 @@
+"""The records that raycap passes around, and the columns that it stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+Pixels = np.ndarray
+"""uint8 [height, width, 3], RGB."""
+
+Row = dict[str, Any]
+
+GROUPS = ("A", "B", "C", "text", "unknown")
+NO_ABLATION = "none"
+"""The `ablation` of the one row of an image to which no ablation applies."""
+
+METRIC_TYPES = {
+    "changed": pa.bool_(),
+    "jaccard": pa.float64(),
+    "logprob_drop": pa.float64(),
+    "embedding": pa.float64(),
+    "tree_lstm": pa.float64(),
+    "bleu_diff": pa.float64(),
+    "cider_diff": pa.float64(),
+}
+
+RESULTS = pa.schema(
+    {
+        "image_id": pa.string(),
+        "file_name": pa.string(),
+        "group": pa.string(),
+        "ablation": pa.string(),
+        "status": pa.string(),
+        "reason": pa.string(),
+        "area": pa.float64(),
+        "original": pa.string(),
+        "ablated": pa.string(),
+        "truncated": pa.bool_(),
+        "identical": pa.bool_(),
+        **METRIC_TYPES,
+        "key": pa.string(),
+        "retry": pa.bool_(),
+        "outside_boxes": pa.int32(),
+        "original_tokens": pa.list_(pa.int32()),
+        "original_logprob": pa.float64(),
+        "original_truncated": pa.bool_(),
+    }
+)
+
+
+class TextBox(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    legible: bool = True
+    text: str = ""
+
+    def touches(self, size: tuple[float, float] = (np.inf, np.inf)) -> bool:
+        """Whether any of the box lies in an image of this width and height."""
+        return -self.width < self.x < size[0] and -self.height < self.y < size[1]
+
+
+class Instance(NamedTuple):
+    """An object's mask: flat x, y polygons, or else COCO's compressed run-length string."""
+
+    category: str
+    polygons: list[np.ndarray]
+    rle: str = ""
+
+
+@dataclass(slots=True)
+class ImageRecord:
+    """One file under `--images`, with all that the annotations say about it."""
+
+    image_id: str
+    file_name: str
+    file_size: int = 0
+    version: str = ""
+    """The file's ETag or modification time."""
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+    """Each distinct annotated (width, height). More than one is a contradiction."""
+    group: str = "unknown"
+    boxes: list[TextBox] = field(default_factory=list)
+    instances: list[Instance] = field(default_factory=list)
+    categories: list[str] | None = None
+    """The annotated objects, those without a usable mask too. None: never checked for objects."""
+    references: list[str] = field(default_factory=list)
+    legible_words: list[str] = field(default_factory=list)
+    matched_words: list[str] = field(default_factory=list)
+
+
+_WORDS = pa.list_(pa.string())
+_BOX = [(name, pa.float64()) for name in ("x", "y", "width", "height")]
+_POLYGONS = pa.list_(pa.list_(pa.float64()))
+MANIFEST = pa.schema(
+    {
+        "image_id": pa.string(),
+        "file_name": pa.string(),
+        "file_size": pa.int64(),
+        "version": pa.string(),
+        "sizes": pa.list_(pa.list_(pa.int32())),
+        "group": pa.string(),
+        "boxes": pa.list_(pa.struct([*_BOX, ("legible", pa.bool_()), ("text", pa.string())])),
+        "instances": pa.list_(
+            pa.struct([("category", pa.string()), ("polygons", _POLYGONS), ("rle", pa.string())])
+        ),
+        "categories": _WORDS,
+        "references": _WORDS,
+        "legible_words": _WORDS,
+        "matched_words": _WORDS,
+    }
+)

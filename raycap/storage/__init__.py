@@ -1,0 +1,76 @@
+"""Files on a local disk or on `s3://`, by location string.
+
+A missing or forbidden input raises InputError. Anything that may pass raises StorageError.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from raycap.errors import InputError
+from raycap.storage.backend import Backend, Claim, Entry, NotFound
+
+__all__ = ["Claim", "Entry", "NotFound"]
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """The one spelling of a location, which every node of a cluster reads alike."""
+    location = os.fspath(location)
+    if found := re.match(r"([a-z][a-z0-9]+)://", location, re.IGNORECASE):
+        if found[1].lower() != "s3":
+            raise InputError(f"{found[0]}...: a path is local or starts with s3://")
+        if "@" in location[found.end() :].split("/")[0]:
+            raise InputError("s3://...: give credentials through the environment, not in a path")
+        return "s3://" + location[found.end() :].rstrip("/")
+    return os.path.abspath(os.path.expanduser(location))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def _backend(location: str) -> Backend:
+    if is_remote(location):
+        from raycap.storage.s3 import shared_s3
+
+        return shared_s3()
+    from raycap.storage.local import Disk
+
+    return Disk()
+
+
+def read(location: str) -> bytes:
+    return _backend(location).read(location)
+
+
+def read_if_present(location: str) -> bytes | None:
+    try:
+        return read(location)
+    except NotFound:
+        return None
+
+
+def write(location: str, data: bytes, *, only_if_new: bool = False) -> None:
+    """The file appears whole or not at all."""
+    _backend(location).write(location, data, only_if_new)
+
+
+def delete(location: str) -> None:
+    _backend(location).delete(location)
+
+
+def files_under(folder: str) -> Iterator[Entry]:
+    """Every file at any depth, but for hidden ones. Nothing if `folder` is no folder."""
+    return _backend(folder).files_under(folder)
+
+
+def claim(folder: str) -> AbstractContextManager[Claim]:
+    """Makes this process the folder's only writer. A dead writer's claim is taken over."""
+    return _backend(folder).claim(folder)

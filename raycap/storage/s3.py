@@ -1,0 +1,154 @@
+"""S3 and compatible stores. Endpoint, region and credentials are whatever boto3 finds."""
+
+from __future__ import annotations
+
+import functools
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import boto3
+import botocore
+from botocore import exceptions as boto_errors
+from botocore.config import Config
+
+from raycap.errors import InputError, StorageError, first_line
+from raycap.storage.backend import Claim, Entry, NotFound
+from raycap.storage.lease import Conflict, hold_lease
+
+T = TypeVar("T")
+
+CONNECTIONS = 64
+# How long one operation is tried. Until the store has answered once, a failure is more likely a
+# wrong endpoint than an outage.
+PATIENCE_S, FIRST_PATIENCE_S = 60.0, 10.0
+PASSING_STATUS = {408, 429, 500, 502, 503, 504}
+PASSING_CODES = {"RequestTimeout", "SlowDown", "ConditionalRequestConflict"}
+PASSING_ERRORS = (
+    boto_errors.ConnectionError,
+    boto_errors.HTTPClientError,
+    boto_errors.IncompleteReadError,
+    boto_errors.FlexibleChecksumError,
+    boto_errors.CredentialRetrievalError,
+)
+
+
+def _address(location: str) -> dict[str, str]:
+    bucket, _, key = location.removeprefix("s3://").partition("/")
+    return {"Bucket": bucket, "Key": key}
+
+
+class S3:
+    def __init__(self) -> None:
+        # Retries are made here and not by botocore, which leaves out a body that breaks off.
+        config = Config(
+            max_pool_connections=CONNECTIONS,
+            connect_timeout=5,
+            read_timeout=20,
+            retries={"total_max_attempts": 1},
+        )
+        try:
+            session = boto3.Session()
+            if session.get_credentials() is None:  # public buckets need none
+                config = config.merge(Config(signature_version=botocore.UNSIGNED))
+            self._client = session.client("s3", config=config)
+        except (boto_errors.BotoCoreError, ValueError) as error:
+            raise InputError(f"S3 settings: {first_line(error)}") from None
+        self._has_answered = False
+
+    def read(self, location: str) -> bytes:
+        return self.read_version(location)[0]
+
+    def read_version(self, location: str) -> tuple[bytes, str]:
+        if not _address(location)["Key"]:
+            raise NotFound(f"{location}: a bucket, where a file is needed")
+
+        def get() -> tuple[bytes, str]:
+            found = self._client.get_object(**_address(location))
+            return found["Body"].read(), found["ETag"]
+
+        return self._attempt("read", location, get)
+
+    def write(self, location: str, data: bytes, only_if_new: bool) -> None:
+        self.put(location, data, **({"IfNoneMatch": "*"} if only_if_new else {}))
+
+    def put(self, location: str, data: bytes, **condition: str) -> str:
+        """Returns the new ETag, or raises Conflict if the condition does not hold."""
+        request = {**_address(location), "Body": data, **condition}
+        try:
+            return self._attempt("write", location, lambda: self._client.put_object(**request))["ETag"]
+        except Conflict:
+            # An earlier attempt may have gone through, with only its answer lost.
+            stored, version = self.read_version(location)
+            if stored != data:
+                raise
+            return version
+
+    def delete(self, location: str) -> None:
+        self._attempt("delete", location, lambda: self._client.delete_object(**_address(location)))
+
+    def files_under(self, folder: str) -> Iterator[Entry]:
+        address = _address(folder.rstrip("/") + "/")
+        request = {"Bucket": address["Bucket"], "Prefix": address["Key"]}
+        while True:
+            page = self._attempt("list", folder, lambda: self._client.list_objects_v2(**request))
+            for item in page.get("Contents", []):
+                name = item["Key"].removeprefix(address["Key"])
+                if all(part and not part.startswith(".") for part in name.split("/")):
+                    yield Entry(name, item["Size"], item["ETag"].strip('"'))
+            if not page.get("IsTruncated"):
+                return
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def claim(self, folder: str) -> AbstractContextManager[Claim]:
+        return hold_lease(self, folder)
+
+    def _attempt(self, verb: str, location: str, operation: Callable[[], T]) -> T:
+        deadline = time.monotonic() + (PATIENCE_S if self._has_answered else FIRST_PATIENCE_S)
+        pause = 0.1
+        while True:
+            try:
+                result = operation()
+                self._has_answered = True
+                return result
+            except boto_errors.ClientError as error:
+                self._has_answered = True
+                cause = _passing_cause(verb, location, error.response)
+            except PASSING_ERRORS as error:
+                cause = type(error).__name__  # its text may hold a proxy's or endpoint's password
+            except boto_errors.BotoCoreError as error:
+                raise InputError(f"{location}: cannot {verb} ({first_line(error)})") from None
+            if time.monotonic() + pause > deadline:
+                raise StorageError(f"{location}: cannot {verb} ({cause})")
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(2 * pause, 5.0)
+
+
+def _passing_cause(verb: str, location: str, response: dict[str, Any]) -> str:
+    """Raises unless the answer is worth another try.
+
+    Only the error's code is passed on: its message can quote the access key.
+    """
+    code = response.get("Error", {}).get("Code", "")
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    if status in PASSING_STATUS or code in PASSING_CODES:
+        return code
+    if status == 412:
+        raise Conflict(f"{location}: another writer was there first") from None
+    if status == 404:
+        missing = "bucket" if code == "NoSuchBucket" else "file"
+        raise NotFound(f"{location}: no such {missing}") from None
+    kind = InputError if verb in ("read", "list") else StorageError
+    raise kind(f"{location}: cannot {verb} ({code})") from None
+
+
+_creating = threading.Lock()
+_client = functools.cache(S3)
+
+
+def shared_s3() -> S3:
+    with _creating:  # making a boto3 client is not thread-safe, using one is
+        return _client()

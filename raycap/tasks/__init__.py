@@ -1,0 +1,1 @@
+"""What is done to images and rows, free of Ray."""

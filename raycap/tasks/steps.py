@@ -1,0 +1,126 @@
+"""The four things done to a job: read, ablate, caption, score."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+
+from raycap import storage
+from raycap.ablation.scene import Scene, Skipped
+from raycap.datasets.images import MAX_FILE_BYTES, BadImage, decode_image
+from raycap.errors import RaycapError
+from raycap.metrics.scoring import Scorer
+from raycap.models.interface import Caption, Captioner, Part, Preprocessor, Request, View, digests
+from raycap.schema import Row
+from raycap.tasks.job import Job
+from raycap.tasks.variant_files import ORIGINAL, save_variant
+
+PARALLEL_READS = 32
+
+
+class Read:
+    def __init__(self, images: str) -> None:
+        self._images, self._pool = images, ThreadPoolExecutor(PARALLEL_READS)
+
+    def __call__(self, jobs: Sequence[Job]) -> None:
+        list(self._pool.map(self._read, jobs))
+
+    def _read(self, job: Job) -> None:
+        if job.image.file_size > MAX_FILE_BYTES:
+            job.fail(f"oversized: more than {MAX_FILE_BYTES >> 20} MB", retry=False)
+            return
+        try:
+            job.data = storage.read(storage.join(self._images, job.image.file_name))
+        except RaycapError as error:
+            job.fail(f"unreadable: {str(error).rpartition(': ')[2]}", retry=True)
+
+
+class Ablate:
+    def __init__(self, preprocessor: Preprocessor, seed: int, save_to: str | None = None) -> None:
+        self._preprocessor, self._seed, self._save_to = preprocessor, seed, save_to
+        cv2.setNumThreads(1)  # the pool of actors is the parallelism
+
+    def __call__(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            try:
+                self._ablate(job)
+            except BadImage as error:
+                job.fail(str(error), retry=False)
+
+    def _ablate(self, job: Job) -> None:
+        scene = Scene(decode_image(job.data, job.image.sizes), job.image, self._seed)
+        original, view_of = self._preprocessor.prepare(scene.pixels)
+        if self._save_to:
+            save_variant(self._save_to, job.image.image_id, ORIGINAL, scene.pixels)
+        parts: dict[bytes, Part] = {part.digest: part for part in original.values()}
+        views: list[View] = []
+        job.rows = []
+        for key, ablation in job.variants.items():
+            try:
+                if ablation is None:
+                    raise Skipped("no requested ablation applies to this image")
+                pixels, region = scene.variant(ablation)
+            except Skipped as reason:
+                job.rows.append(job.row(key, "skipped", str(reason)))
+                continue
+            if self._save_to:
+                save_variant(self._save_to, job.image.image_id, ablation.name, pixels)
+            # Equal parts become one object, which is then sent once.
+            view = {name: parts.setdefault(p.digest, p) for name, p in view_of(pixels).items()}
+            views.append(view)
+            identical = digests(view) == digests(original)
+            job.rows.append(job.row(key, "ok") | {"area": region.area, "identical": identical})
+        for row in job.rows:
+            row["outside_boxes"] = scene.outside_boxes
+        height, width = scene.pixels.shape[:2]
+        job.request = Request((width, height), original, views, job.known)
+
+
+class CaptionJobs:
+    def __init__(self, captioner: Captioner) -> None:
+        self._captioner = captioner
+
+    def __call__(self, jobs: Sequence[Job]) -> None:
+        replies = self._captioner.caption([job.request for job in jobs if job.request])
+        for job, reply in zip(jobs, replies, strict=True):
+            original = reply.original
+            for row in job.rows:
+                row |= original_columns(original)
+            shown = [row for row in job.rows if row["status"] == "ok"]
+            for row, variant in zip(shown, reply.variants, strict=True):
+                row["ablated"] = variant.text
+                row["truncated"] = original.truncated or variant.truncated
+                row["logprob_drop"] = original.original_logprob - variant.original_logprob
+
+
+def original_columns(original: Caption) -> Row:
+    return {
+        "original": original.text,
+        "truncated": original.truncated,
+        "original_tokens": list(original.tokens),
+        "original_logprob": original.original_logprob,
+        "original_truncated": original.truncated,
+    }
+
+
+def original_of(row: Row) -> Caption:
+    tokens, truncated = tuple(row["original_tokens"]), row["original_truncated"]
+    return Caption(row["original"], tokens, truncated, row["original_logprob"])
+
+
+class Score:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+
+    def __call__(self, jobs: Sequence[Job]) -> None:
+        pairs = [(row, job.image) for job in jobs for row in job.rows if row["status"] == "ok"]
+        scores = self._scorer.score(
+            [row["original"] for row, _ in pairs],
+            [row["ablated"] for row, _ in pairs],
+            [image.references for _, image in pairs],
+        )
+        for metric, values in scores.items():
+            for (row, _), value in zip(pairs, values, strict=True):
+                row[metric] = value
