@@ -108,7 +108,9 @@ def load_spec(spec: RunSpec | str | os.PathLike[str] | None, options: dict[str, 
             hint = suggest(key, RunSpec.model_fields)
             raise InputError(f"{source} {key!r} is unknown; {hint}") from None
         where = flag if key in given else f"{spec}: {key}"
-        raise InputError(f"{where}: {problem['msg'].lower()}, not {problem['input']!r:.60}") from None
+        raise InputError(
+            f"{where}: {problem['msg'].lower()}, not {problem['input']!r:.60}"
+        ) from None
 
 
 def _read_yaml(path: str) -> dict[str, Any]:

@@ -73,7 +73,12 @@ def _windows(region: Region, ablation: Ablation, scale: float) -> list[tuple[Rec
 
 
 def _filter_window(
-    source: Pixels, target: Pixels, mask: np.ndarray, rectangle: Rectangle, kernel: int, blur: Filter
+    source: Pixels,
+    target: Pixels,
+    mask: np.ndarray,
+    rectangle: Rectangle,
+    kernel: int,
+    blur: Filter,
 ) -> None:
     left, top, right, bottom = rectangle
     reach = kernel // 2

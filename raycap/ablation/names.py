@@ -51,7 +51,9 @@ class Ablation:
         if fill not in FILLS:
             raise refuse(f"unknown fill {fill!r}; {suggest(fill, FILLS)}")
         if bool(category) != (region in CATEGORY_REGIONS):
-            raise refuse(f"write {region}:{fill}" if category else f"write {region}=CATEGORY:{fill}")
+            raise refuse(
+                f"write {region}:{fill}" if category else f"write {region}=CATEGORY:{fill}"
+            )
         if (region, fill) == ("all", "inpaint"):
             raise refuse("it leaves no pixel to paint from")
         if size and fill not in SIZED_FILLS:

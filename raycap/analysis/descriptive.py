@@ -14,6 +14,8 @@ from raycap.analysis.measurements import ALL_GROUPS, NOISE, PERFECT, disturbance
 from raycap.schema import GROUPS
 from raycap.seeding import generator
 
+BINS = 20
+RANGES = {"jaccard": (0, 1), "embedding": (0, 1), "tree_lstm": (1, 5)}
 Z_EDGES = np.linspace(-4, 4, 33)
 
 
@@ -33,7 +35,9 @@ def describe(rows: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
         for ablation, cell in in_group.groupby("ablation", observed=True):
             random = generator(seed, "bootstrap", group, ablation)
             described = {}
-            for metric, mean in zip(metrics, bootstrap_means(cell[metrics].to_numpy(), random), strict=True):
+            for metric, mean in zip(
+                metrics, bootstrap_means(cell[metrics].to_numpy(), random), strict=True
+            ):
                 if mean.n:
                     values = cell[metric].dropna()
                     low, high = mean.low, mean.high
@@ -61,6 +65,21 @@ def describe(rows: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
                 }
             )
     return cells
+
+
+def histograms(rows: pd.DataFrame) -> dict[str, Any]:
+    """By metric, its bin edges and each ablation's counts. The end bins take the outliers."""
+    found = {}
+    for metric in metrics_in(rows):
+        if metric != "changed":
+            low, high = RANGES.get(metric) or rows[metric].quantile([0.005, 0.995])
+            edges = np.linspace(low, max(high, low + 1e-3), BINS + 1)
+            counts = {
+                ablation: np.histogram(values.dropna().clip(edges[0], edges[-1]), edges)[0].tolist()
+                for ablation, values in rows.groupby("ablation", observed=True)[metric]
+            }
+            found[metric] = {"edges": edges.tolist(), "counts": counts}
+    return found
 
 
 def noise_floor(rows: pd.DataFrame) -> dict[str, Any] | None:

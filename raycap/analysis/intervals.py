@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 RESAMPLES = 2000
 # More images than this are resampled in as many random bundles: the same spread, in bounded time.
@@ -60,12 +60,13 @@ def share(count: int, total: int) -> dict[str, Any]:
     return {"count": int(count), "n": int(total), "rate": number(rate), **bounds}
 
 
-def resampled_sums(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """[images, columns] -> each column's sum in each resample of the images."""
-    if len(values) > BUNDLES:
-        starts = np.linspace(0, len(values), BUNDLES, endpoint=False).astype(int)
-        values = np.add.reduceat(values[random.permutation(len(values))], starts)
-    units = len(values)
+def resampled_sums(values: Any, random: np.random.Generator) -> np.ndarray:
+    """[images, columns], dense or sparse -> each column's sum in each resample of the images."""
+    images = values.shape[0]
+    units = min(images, BUNDLES)
+    if images > units:
+        places = random.permutation(images) % units, np.arange(images)
+        values = sparse.csr_array((np.ones(images), places)) @ values
     drawn = random.integers(units, size=(RESAMPLES, units)) + units * np.arange(RESAMPLES)[:, None]
     return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape) @ values
 
@@ -83,13 +84,17 @@ def percentile_interval(resampled: np.ndarray, n: int) -> tuple[float | None, fl
 def bootstrap_means(values: np.ndarray, random: np.random.Generator) -> list[Estimate]:
     """The mean of each column of [images, columns], passing over NaN."""
     present = np.isfinite(values)
-    sums, counts = np.hsplit(resampled_sums(np.hstack([np.where(present, values, 0), present]), random), 2)
+    sums, counts = np.hsplit(
+        resampled_sums(np.hstack([np.where(present, values, 0), present]), random), 2
+    )
     estimates = []
     with np.errstate(invalid="ignore"):
         for column, resampled in enumerate((sums / counts).T):
             found = values[present[:, column], column]
             mean = float(found.mean()) if len(found) else None
-            estimates.append(Estimate(len(found), mean, *percentile_interval(resampled, len(found))))
+            estimates.append(
+                Estimate(len(found), mean, *percentile_interval(resampled, len(found)))
+            )
     return estimates
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from raycap.analysis.descriptive import agreement, by_group, describe, noise_floor
+from raycap.analysis.descriptive import agreement, by_group, describe, histograms, noise_floor
 from raycap.analysis.effects import text_effects
+from raycap.analysis.hallucination import reliance_verdict
+from raycap.analysis.language import study_language
 from raycap.analysis.measurements import ALL_GROUPS, Measurements
 from raycap.analysis.verdicts import verdicts
 from raycap.runs.folder import RunFolder
@@ -26,6 +28,10 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         name = "text: boxes outside their image"
         problems[name] = problems.get(name, 0) + outside
     originals = ok.groupby("image_id", observed=True)["original"].nunique()
+    language = study_language(folder, record, images)
+    answers = verdicts(ok, floor and floor["metrics"]["jaccard"])
+    if language["prior_reliance"]:
+        answers.append(reliance_verdict(language["prior_reliance"]))
     return {
         "format_version": FORMAT_VERSION,
         "precision": record["spec"].get("precision"),
@@ -39,11 +45,13 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         "input_problems": problems,
         "errors_and_skips": measurements.problems,
         "metrics": record["metrics"],
-        "verdicts": verdicts(ok, floor and floor["metrics"]["jaccard"]),
+        "verdicts": answers,
         "noise_floor": floor,
         "results": describe(ok, seed),
         "text_effects": text_effects(ok, legibility, seed),
+        "histograms": histograms(ok),
         "agreement": agreement(ok),
+        **language,
     }
 
 

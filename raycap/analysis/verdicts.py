@@ -52,7 +52,7 @@ def decide(effect: Estimate, p: float | None, enough: bool, margin: float, floor
 
 
 def as_verdict(
-    hypothesis: Hypothesis, metric: str, p: float | None, margin: float, floor: float | None
+    hypothesis: Hypothesis, measure: str, p: float | None, margin: float, floor: float | None
 ) -> dict[str, Any]:
     effect, notes = hypothesis.effect, list(hypothesis.notes)
     if not effect.n:
@@ -66,13 +66,14 @@ def as_verdict(
         "claim": hypothesis.claim,
         "verdict": decide(effect, p, hypothesis.enough, margin, floor or 0),
         "comparison": hypothesis.comparison,
-        "metric": metric,
+        "measure": measure,
         "n": effect.n,
         "effect": effect.value,
         "low": effect.low,
         "high": effect.high,
         "p": effect.p,
         "p_adjusted": p,
+        "null": 0,
         "margin": max(margin, floor or 0),
         "noise_floor": floor,
         "notes": notes,
@@ -87,7 +88,9 @@ def verdicts(rows: pd.DataFrame, noise_floor: float | None) -> list[dict[str, An
         areas = {first: number(pairs["area"].mean()), second: number(pairs["other_area"].mean())}
         effect = mean_with_t_interval(lost)
         comparison = f"{first} against {second}, on the same images"
-        return Hypothesis(name, claim, comparison, effect, effect.n >= MIN_IMAGES, [], {"areas": areas})
+        return Hypothesis(
+            name, claim, comparison, effect, effect.n >= MIN_IMAGES, [], {"areas": areas}
+        )
 
     def fills(first: str, second: str) -> Hypothesis:
         claim = f"On text, {first} disturbs captions more than {second}"
@@ -114,7 +117,10 @@ def verdicts(rows: pd.DataFrame, noise_floor: float | None) -> list[dict[str, An
         hypotheses.insert(4, fills("blackout", "median"))
     tested = {h.name: h.effect.p for h in hypotheses if h.enough and h.effect.p is not None}
     adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
-    return [as_verdict(h, "jaccard", adjusted.get(h.name), MARGIN, noise_floor) for h in hypotheses]
+    return [
+        as_verdict(h, "extra Jaccard lost", adjusted.get(h.name), MARGIN, noise_floor)
+        for h in hypotheses
+    ]
 
 
 def _c_over_b(rows: pd.DataFrame) -> Hypothesis:

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import raycap
-from raycap.cli import demo, run
+from raycap.cli import demo, evaluate, priors, report, run, score, train
 from raycap.errors import RaycapError
 
 app = typer.Typer(
@@ -21,6 +21,11 @@ app = typer.Typer(
 )
 app.command("demo")(demo.command)
 app.command("run")(run.command)
+app.command("score")(score.command)
+app.command("eval")(evaluate.command)
+app.command("report")(report.command)
+app.command("priors")(priors.command)
+app.add_typer(train.app, name="train")
 
 
 @app.callback(invoke_without_command=True)
@@ -46,6 +51,9 @@ def main() -> NoReturn:
         # lines and swallows what an interrupt has to say.
         with command.make_context("raycap", sys.argv[1:]) as context:
             command.invoke(context)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `raycap ... | head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except typer.Exit as stop:
         sys.exit(stop.exit_code)
     except typer.TyperException as error:

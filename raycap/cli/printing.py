@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from raycap.report.wording import effect_with_interval, figure, percent
+from raycap.report.wording import effect_with_interval, figure, percent, with_interval
 
 CLOSING_ROWS = 60
 
@@ -48,6 +48,20 @@ def overview(plan: dict[str, Any], in_json: bool) -> None:
     return None
 
 
+def companions(found: list[dict[str, Any]], given: str | None) -> None:
+    if not found:
+        print("No word is frequent enough to list.")
+        return
+    headings = ["word", "captions", f"P(word | {_plain(given)})" if given else "P(word)"]
+    rows = [
+        [w["word"], f"{w['count']:,}", with_interval(w["probability"], w["low"], w["high"])]
+        + [figure(w["pmi"], 2)] * bool(given)
+        for w in found
+    ]
+    table(headings + ["PMI"] * bool(given), rows)
+    print(f"Of {found[0]['captions']:,} captions{f' that say {given!r}' if given else ''}.")
+
+
 def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
     if in_json:
         return as_json(found)
@@ -63,7 +77,7 @@ def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
             size = effect_with_interval(verdict["effect"], verdict["low"], verdict["high"])
             unadjusted = ", unadjusted" if verdict.get("adjusted") is False else ""
             print(f"{verdict['claim']}:\n  {verdict['verdict']}{unadjusted}", end=" ")
-            print(f"({verdict['metric']} effect {size}, n = {verdict['n']:,})")
+            print(f"({verdict['measure']} {size}, n = {verdict['n']:,})")
     images, rows = found["images"], found["rows"]
     groups = ", ".join(f"{_plain(name)} {count:,}" for name, count in found["groups"].items())
     print(f"\n{images['total']:,} images ({groups}), {images['failed']:,} failed")

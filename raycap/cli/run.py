@@ -26,7 +26,9 @@ def command(
     precision: Annotated[Text, option("exact|fast", "fp32 (default) or bf16.")] = None,
     ablations: Annotated[Text, option("A,B", "Each is REGION:FILL, such as text:median.")] = None,
     controls: Annotated[bool | None, typer.Option(help="Shifted and noise. Default: on.")] = None,
-    categories: Annotated[Text, option("C,D", "Images with any of these; also what * means.")] = None,
+    categories: Annotated[
+        Text, option("C,D", "Images with any of these; also what * means.")
+    ] = None,
     holds: Annotated[Text, option("C,D", "Only images with all of these objects.")] = None,
     lacks: Annotated[Text, option("C,D", "Only images with none of these objects.")] = None,
     metrics: Metrics = None,

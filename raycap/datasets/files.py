@@ -18,15 +18,18 @@ from raycap.errors import InputError
 MAX_BYTES = 4 << 30
 
 
+def split_member(location: str) -> tuple[str, str]:
+    path, _, member = location.rpartition("#")
+    return (path, member) if path.lower().endswith(".zip") else (location, "")
+
+
 def read_unpacked(location: str, *, member_prefix: str = "", hint: str = "") -> bytes:
     """A zip's member is named as `archive.zip#member`.
 
     Without that it is the only member, or the only one that starts with `member_prefix`, or of
     those the only one whose split (`train2014`) occurs in `hint`.
     """
-    path, member = location, ""
-    if ".zip#" in location.lower():
-        path, _, member = location.rpartition("#")
+    path, member = split_member(location)
     data = storage.read(path)
     try:
         if data.startswith(b"\x1f\x8b"):

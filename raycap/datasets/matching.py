@@ -40,7 +40,9 @@ def _group_by(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list
     return groups
 
 
-def match(annotations: AnnotationFile, files: Sequence[str]) -> dict[str, AnnotatedImage]:
+def match(
+    annotations: AnnotationFile, files: Sequence[str], among: str = "the files of --images"
+) -> dict[str, AnnotatedImage]:
     """The annotated image of each file that has one. Closer spellings are matched first."""
     matched: dict[str, AnnotatedImage] = {}
     waiting = list(annotations.images.values())
@@ -75,8 +77,8 @@ def match(annotations: AnnotationFile, files: Sequence[str]) -> dict[str, Annota
     if not matched:
         sample = next((image.file_name or image.image_id for image in waiting), "no image")
         raise InputError(
-            f"{annotations.location}: none of its images is under --images "
-            f"(it names {sample}; the folder holds {files[0]})"
+            f"{annotations.location}: none of its images (such as {sample}) is among "
+            f"{among} (such as {files[0]})"
         )
     return matched
 

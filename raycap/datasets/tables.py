@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from raycap.datasets.files import decode, parse_json, read_unpacked
@@ -16,6 +17,7 @@ from raycap.errors import InputError, first_line
 
 SEPARATORS = ",\t;|"
 MAX_TITLE_ROWS = 20
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 Columns = Sequence[str | tuple[str, ...]]
 """Each is a name, or several of which one will do."""
@@ -118,3 +120,16 @@ def text_column(table: pd.DataFrame, name: str) -> list[str]:
     """A column as stripped text, with '' for what is missing."""
     values = table[name].astype(object)
     return [str(value).strip() for value in values.where(values.notna(), "")]
+
+
+def number_column(table: pd.DataFrame, name: str, location: str) -> np.ndarray:
+    """For small quantities, in which a comma can only be the decimal mark. NaN where missing."""
+    numbers = np.full(len(table), np.nan)
+    for row, text in enumerate(text_column(table, name)):
+        try:
+            if text.lower() not in MISSING:
+                spelt = text.replace(",", ".").replace("−", "-")
+                numbers[row] = float(spelt.removesuffix("%")) / (100 if text[-1] == "%" else 1)
+        except ValueError:
+            raise InputError(f"{location}: {name} holds {text!r:.40}, which is no number") from None
+    return numbers

@@ -161,7 +161,7 @@ class Comparison:
         return 10 / ORDERS * np.bincount(references.image, similarity) / references.per_image
 
     def rouge_l(self) -> np.ndarray:
-        """The F-measure of the best precision and the best recall, as the COCO evaluation has it."""
+        """The F-measure of the best precision and the best recall, as in the COCO evaluation."""
         references = self._references
         captions = [self._captions.tokens[image] for image in references.image]
         common = process.cpdist(captions, references.tokens, scorer=LCSseq.similarity)

@@ -8,7 +8,7 @@ from functools import lru_cache
 _ABBREVIATIONS = """
     mr mrs ms dr prof sr jr st ste ave blvd rd mt ft inc co corp ltd bros vs etc dept univ
     sen rep gov gen col lt sgt capt rev pres jan feb mar apr jun jul aug sep sept oct nov dec
-    mon tue tues wed thu thurs fri calif fla colo conn ala ariz sq est bldg
+    mon tue tues wed thu thurs fri calif fla colo conn ala ariz ky sq est bldg
 """
 _LETTER, _ALNUM = r"[^\W\d_]", r"[^\W_]"
 _CLITIC = r"'(?:s|m|d|re|ve|ll)(?![a-z])"
@@ -39,7 +39,7 @@ _RULES = [
     )
 ]
 _CAPITALS = re.compile(r"[A-Z]+(?:[+&][A-Z]+)+")  # AT&T is one token, at&t is three
-_SPELLING = str.maketrans("’‘“”–—…", "'`\"\"--.")
+_SPELLING = str.maketrans("’‘“”–—…", '\'`""--.')
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _PUNCTUATION = re.compile(r"""['`]{1,2}|["?!,:;]|\.+|-{1,4}""")
 

@@ -122,7 +122,9 @@ def choose_metrics(asked: Sequence[str] | None, has_references: bool) -> list[st
     wanted = {name.lower().replace("-", "_") for name in asked} - {FROM_CAPTIONER}
     for name in sorted(wanted):
         if name not in METRICS:
-            raise InputError(f"unknown metric {name!r}; {suggest(name, [*METRICS, FROM_CAPTIONER])}")
+            raise InputError(
+                f"unknown metric {name!r}; {suggest(name, [*METRICS, FROM_CAPTIONER])}"
+            )
         if METRICS[name].needs_references and not has_references:
             raise InputError(f"metric {name} needs reference captions: give --captions")
     return [name for name in METRICS if name in wanted or name in ALWAYS]

@@ -108,7 +108,9 @@ class Engine:
             return Prompter(self.checkpoint, self.settings)
         except (OSError, ValueError, ImportError, AttributeError) as error:
             cause = first_line(error)
-            raise InputError(f"model {self.settings.model}: no usable processor ({cause})") from error
+            raise InputError(
+                f"model {self.settings.model}: no usable processor ({cause})"
+            ) from error
 
     def _load_model(self) -> Any:
         import torch

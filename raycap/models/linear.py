@@ -27,7 +27,8 @@ class FastLinear(nn.Module):
 
     def __init__(self, *layers: nn.Linear) -> None:
         super().__init__()
-        matrix = torch.cat([layer.weight.detach() for layer in layers])
+        weights = [layer.weight.detach() for layer in layers]
+        matrix = torch.cat(weights) if len(weights) > 1 else weights[0]
         biases = [layer.bias.detach() for layer in layers if layer.bias is not None]
         self.bias = torch.cat(biases) if biases else None
         self.packed = has_onednn(matrix)

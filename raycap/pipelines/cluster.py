@@ -55,8 +55,8 @@ def _start_embedded() -> None:
 
     store_bytes = min(OBJECT_STORE_BYTES_PER_CPU * (os.cpu_count() or 1), 8 << 30)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    # Ray's API server asks the cloud metadata addresses what cloud it is on, even with the dashboard
-    # and usage statistics off. Nothing here needs that process, so it is not started.
+    # Ray's API server asks the cloud metadata addresses what cloud it is on, even with the
+    # dashboard and usage statistics off. Nothing here needs that process, so it is not started.
     with (
         mock.patch.object(node.Node, "start_api_server"),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -76,7 +76,9 @@ def _connect(address: str) -> None:
         raise InputError(f"--address {address}: give `auto` or the head's HOST:PORT, from a node")
     forwarded = {name: os.environ[name] for name in FORWARDED if name in os.environ}
     try:
-        ray.init(address=address, runtime_env={"env_vars": forwarded} if forwarded else None, **_QUIET)
+        ray.init(
+            address=address, runtime_env={"env_vars": forwarded} if forwarded else None, **_QUIET
+        )
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: {first_line(error)}") from None
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from raycap import storage
+from raycap.errors import InputError
 from raycap.runs.folder import RECORD, REPORT, SUMMARY, RunFolder
 from raycap.runs.record import Record, now
 
@@ -31,17 +33,41 @@ class RunResult:
 
 def is_finished(stored: Record, asked: Record) -> bool:
     """Whether the stored summary and report already answer this request, given the same rows."""
-    same = all(stored.get(name) == asked[name] for name in ("spec", "problems", "versions"))
+    same = all(
+        stored.get(name) == asked[name] for name in ("spec", "problems", "annotations", "versions")
+    )
     return same and stored["state"] == "finished" and not asked["spec"]["priors"]
 
 
 def finish(folder: RunFolder, record: Record, *, keep_summary: bool = False) -> RunResult:
     record = record | {"state": "finished", "finished": now()}
-    summary = folder.read_json(SUMMARY) if keep_summary else None
-    if summary is None:
-        from raycap.analysis.summary import summarize
-
-        summary = summarize(folder, record)
-        folder.write_json(SUMMARY, summary)
+    has_report = keep_summary and storage.read_if_present(folder.path(REPORT))
+    summary = (has_report and folder.read_json(SUMMARY)) or _sum_up(folder, record)
     folder.write_json(RECORD, record)
     return RunResult(folder.location, summary)
+
+
+def write_report(
+    run: str | os.PathLike[str], *, priors: str | os.PathLike[str] | None = None
+) -> RunResult:
+    """Writes a run's summary.json and report.html again, from its stored rows."""
+    folder = RunFolder.open(run)
+    with folder.writing():
+        record = folder.stored_record()
+        if priors:
+            record["spec"]["priors"] = storage.absolute(priors)
+        summary = _sum_up(folder, record)
+        folder.write_json(RECORD, record)
+    return RunResult(folder.location, summary)
+
+
+def _sum_up(folder: RunFolder, record: Record) -> dict[str, Any]:
+    from raycap.analysis.summary import summarize
+    from raycap.report.page import render
+
+    if not folder.shard_names():
+        raise InputError(f"{folder.location}: the run has stored nothing yet")
+    summary = summarize(folder, record)
+    folder.write_json(SUMMARY, summary)
+    folder.write(REPORT, render(folder, record, summary).encode())
+    return summary

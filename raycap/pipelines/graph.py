@@ -15,9 +15,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raycap.errors import InputError, RaycapError, first_line
 from raycap.metrics.scoring import Scorer
 from raycap.models.engine import Engine, has_cuda
+from raycap.pipelines.blocks import from_block, to_block
 from raycap.pipelines.cluster import data_context
 from raycap.pipelines.pools import Pool, size_pools
-from raycap.pipelines.stage import Ledger, Stage, Step, from_block, to_block
+from raycap.pipelines.stage import Ledger, Stage, Step
 from raycap.spec import RunSpec
 from raycap.tasks import steps
 from raycap.tasks.job import Job
@@ -87,9 +88,7 @@ class StudyGraph:
             for block in dataset.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
             ):
-                if isinstance(packet := from_block(block), RaycapError):
-                    raise packet
-                yield packet
+                yield from_block(block)
         except ray.exceptions.RayError as error:
             raise GraphLost(f"Ray gave up: {first_line(error)}") from error
 

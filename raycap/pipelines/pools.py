@@ -49,7 +49,9 @@ def size_pools(
         gpus = int(sum(node.get("GPU", 0) for node in nodes))
         most = capped(gpus, bounds.captioners)
         # It reserves no CPU, so no other actor can ever keep it off its GPU's node.
-        caption = Pool(most, min(most, max(1, gpus)), 0, 1, GPU_CAPTIONER_THREADS, GPU_PACKETS_PER_CALL)
+        caption = Pool(
+            most, min(most, max(1, gpus)), 0, 1, GPU_CAPTIONER_THREADS, GPU_PACKETS_PER_CALL
+        )
         # Feeding GPUs is real work: a core each, where one can be left for the light actors.
         spare = total - 1
         ablators = capped(max(spare, 2), bounds.ablators)

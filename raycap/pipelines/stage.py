@@ -6,7 +6,6 @@ that Ray repeats gives the same rows, whatever became of the first attempt.
 
 from __future__ import annotations
 
-import pickle
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,26 +14,13 @@ import pyarrow as pa
 import ray
 
 from raycap.errors import RaycapError, first_line
+from raycap.pipelines.blocks import from_block, to_block
 from raycap.tasks.job import Job
 
 Step = Callable[[Sequence[Job]], None]
-Packet = list[Job] | RaycapError
 
 # Attempts that a job may leave unfinished. After the first, it is tried alone.
 MAX_ATTEMPTS = 4
-
-
-def to_block(packet: Packet) -> pa.Table:
-    return pa.table({"packet": pa.array([pickle.dumps(packet, protocol=5)], pa.large_binary())})
-
-
-def from_block(block: pa.Table) -> Packet:
-    jobs = []
-    for cell in block["packet"]:
-        if isinstance(packet := pickle.loads(cell.as_buffer()), RaycapError):
-            return packet
-        jobs += packet
-    return jobs
 
 
 class Ledger:
@@ -75,10 +61,10 @@ class Stage:
             self._failure = error
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        packet = self._failure or from_block(block)
-        if isinstance(packet, RaycapError):
-            return to_block(packet)
+        if self._failure:
+            return to_block(self._failure)
         try:
+            packet: list[Job] = from_block(block)
             if jobs := [job for job in packet if not job.failed]:
                 self._attempt(jobs)
         except RaycapError as error:

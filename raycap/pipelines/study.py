@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from raycap.analysis.priors_store import open_priors
 from raycap.datasets.manifest import build_manifest
 from raycap.errors import InputError, RaycapError, TooManyFailures
 from raycap.metrics.scoring import Scorer, choose_metrics
@@ -50,6 +51,8 @@ def dry_run(spec: SpecSource = None, **options: Any) -> dict[str, Any]:
 def run_study(spec: RunSpec, engine: Engine) -> RunResult:
     metrics = choose_metrics(spec.metrics, bool(spec.captions))
     reuse = RunFolder.open(spec.reuse) if spec.reuse else None
+    if spec.priors:
+        open_priors(spec.priors)  # so that a wrong path stops the run now, and not at its end
     fingerprint = digest(engine.identity)
     plan = Plan(spec, build_manifest(spec), fingerprint)
     scorer = Scorer(metrics, [image.references for image in plan.manifest.images])
@@ -63,7 +66,9 @@ def run_study(spec: RunSpec, engine: Engine) -> RunResult:
         ablations=list(overview["variants"]),
         metrics=scorer.signatures,
         images=overview["images"],
+        categories=plan.manifest.categories,
         problems=overview["problems"],
+        annotations=digest([(i.references, i.categories, i.boxes) for i in plan.manifest.images]),
     )
     folder = RunFolder(spec.out)
     _continued_record(folder, record)  # before the claim, which would touch the folder
@@ -131,4 +136,9 @@ def _announce(overview: dict[str, Any], backlog: Backlog) -> None:
     groups = ", ".join(f"{group} {count:,}" for group, count in overview["groups"].items())
     log.info("%s images (%s)", f"{overview['images']:,}", groups)
     if backlog.kept or backlog.reused:
-        log.info("%d rows are stored, %d reused, %d to make", backlog.kept, backlog.reused, len(backlog.missing))
+        log.info(
+            "%d rows are stored, %d reused, %d to make",
+            backlog.kept,
+            backlog.reused,
+            len(backlog.missing),
+        )

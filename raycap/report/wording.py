@@ -1,7 +1,5 @@
 """Numbers as text, alike in the terminal and in the report."""
 
-from typing import Any
-
 ABSENT = "n/a"
 
 
@@ -19,9 +17,3 @@ def with_interval(value: float | None, low: float | None, high: float | None) ->
 
 def effect_with_interval(value: float | None, low: float | None, high: float | None) -> str:
     return ("+" if value and value >= 0.0005 else "") + with_interval(value, low, high)
-
-
-def rate_with_interval(share: dict[str, Any] | None) -> str:
-    if not share or not share["n"]:
-        return ABSENT
-    return f"{share['rate']:.1%} [{share['low']:.0%}, {share['high']:.0%}] of {share['n']:,}"

@@ -50,6 +50,10 @@ def read(location: str) -> bytes:
     return _backend(location).read(location)
 
 
+def size(location: str) -> int:
+    return _backend(location).size(location)
+
+
 def read_if_present(location: str) -> bytes | None:
     try:
         return read(location)

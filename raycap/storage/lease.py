@@ -1,4 +1,4 @@
-"""A claim on a folder of an object store, which has no locks: a lease kept by conditional writes."""
+"""A claim on a folder of an object store: a lease kept by conditional writes."""
 
 from __future__ import annotations
 

@@ -13,18 +13,28 @@ from raycap.errors import InputError, StorageError
 from raycap.storage.backend import CLAIM_FILE, Claim, Entry, NotFound, in_use
 
 
+@contextmanager
+def _reading(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f"{location}: no such file") from None
+    except IsADirectoryError:
+        raise NotFound(f"{location}: a folder, where a file is needed") from None
+    except PermissionError:
+        raise InputError(f"{location}: permission denied") from None
+    except OSError as error:
+        raise StorageError(f"{location}: cannot read ({error.strerror})") from error
+
+
 class Disk:
     def read(self, location: str) -> bytes:
-        try:
+        with _reading(location):
             return Path(location).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            raise NotFound(f"{location}: no such file") from None
-        except IsADirectoryError:
-            raise NotFound(f"{location}: a folder, where a file is needed") from None
-        except PermissionError:
-            raise InputError(f"{location}: permission denied") from None
-        except OSError as error:
-            raise StorageError(f"{location}: cannot read ({error.strerror})") from error
+
+    def size(self, location: str) -> int:
+        with _reading(location):
+            return os.path.getsize(location)
 
     def write(self, location: str, data: bytes, only_if_new: bool) -> None:
         path = Path(location)

@@ -72,6 +72,12 @@ class S3:
 
         return self._attempt("read", location, get)
 
+    def size(self, location: str) -> int:
+        found = self._attempt(
+            "read", location, lambda: self._client.head_object(**_address(location))
+        )
+        return found["ContentLength"]
+
     def write(self, location: str, data: bytes, only_if_new: bool) -> None:
         self.put(location, data, **({"IfNoneMatch": "*"} if only_if_new else {}))
 
@@ -79,7 +85,9 @@ class S3:
         """Returns the new ETag, or raises Conflict if the condition does not hold."""
         request = {**_address(location), "Body": data, **condition}
         try:
-            return self._attempt("write", location, lambda: self._client.put_object(**request))["ETag"]
+            return self._attempt("write", location, lambda: self._client.put_object(**request))[
+                "ETag"
+            ]
         except Conflict:
             # An earlier attempt may have gone through, with only its answer lost.
             stored, version = self.read_version(location)

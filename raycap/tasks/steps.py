@@ -113,6 +113,7 @@ def original_of(row: Row) -> Caption:
 class Score:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
+        scorer.score(["a cat"], ["a dog"], [[]])  # loads its models while the captioner loads too
 
     def __call__(self, jobs: Sequence[Job]) -> None:
         pairs = [(row, job.image) for job in jobs for row in job.rows if row["status"] == "ok"]

@@ -9,6 +9,7 @@ from raycap import storage
 from raycap.ablation.names import Ablation
 from raycap.ablation.scene import Scene
 from raycap.datasets.images import decode_image, encode_png
+from raycap.errors import InputError
 from raycap.runs.folder import RunFolder
 from raycap.schema import ImageRecord, Pixels
 
@@ -36,6 +37,8 @@ def delete_variants(folder: RunFolder, rows: list[tuple[str, str]]) -> None:
 
 def load_scene(images: str, image: ImageRecord, seed: int) -> Scene:
     data = storage.read(storage.join(images, image.file_name))
+    if len(data) != image.file_size:
+        raise InputError(f"{images}: {image.file_name} has changed since it was captioned")
     return Scene(decode_image(data, image.sizes), image, seed)
 
 

@@ -1,0 +1,77 @@
+"""A captioner that costs nothing, so that the rest of the graph can be measured and broken.
+
+`python -m benchmarks.trivial_captioner run ...` is `raycap run ...` with it in the model's place.
+"""
+
+import os
+import time
+from dataclasses import dataclass
+
+import cv2
+
+from raycap.models.checkpoint import Checkpoint
+from raycap.models.engine import Engine
+from raycap.models.interface import Caption, Part, Reply
+from raycap.spec import CaptionSettings
+
+SIDE = 64
+WORDS = ["red", "dog", "sink", "toilet", "white", "street", "clock", "man"]
+
+
+class Thumbnails:
+    def prepare(self, original):
+        return self.view(original), self.view
+
+    def view(self, pixels):
+        return {"tile": Part.of(cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA))}
+
+
+@dataclass(frozen=True)
+class DigestCaptioner:
+    """Its words spell out a digest of the pixels, so a wrong or stale image shows."""
+
+    seconds_per_image: float = 0.0
+
+    def caption(self, requests):
+        time.sleep(self.seconds_per_image * len(requests))
+        return [
+            Reply(r.known or self._caption(r.original), list(map(self._caption, r.variants)))
+            for r in requests
+        ]
+
+    def _caption(self, view):
+        tokens = tuple(byte % len(WORDS) for byte in view["tile"].digest[:6])
+        return Caption(" ".join(WORDS[token] for token in tokens), tokens, False, -sum(tokens))
+
+
+@dataclass(frozen=True)
+class TrivialEngine(Engine):
+    inner: DigestCaptioner = DigestCaptioner()
+    tiles_per_packet: int = 256
+
+    @classmethod
+    def of(cls, settings=None, **fields):
+        checkpoint = Checkpoint("trivial", "1", True, False, {}, {}, {})
+        return cls(checkpoint, settings or CaptionSettings(), **fields)
+
+    def preprocessor(self):
+        return Thumbnails()
+
+    def captioner(self, device="cpu", threads=None):
+        return self.inner
+
+
+def main():
+    import raycap.cli
+    import raycap.runs.committer
+
+    inner = DigestCaptioner(float(os.environ.get("TRIVIAL_SECONDS_PER_IMAGE", 0)))
+    tiles = int(os.environ.get("TRIVIAL_TILES_PER_PACKET", TrivialEngine.tiles_per_packet))
+    if every := os.environ.get("TRIVIAL_SHARD_SECONDS"):
+        raycap.runs.committer.SHARD_EVERY_S = float(every)
+    Engine.resolve = lambda settings: TrivialEngine.of(settings, inner=inner, tiles_per_packet=tiles)
+    raycap.cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""Stored priors: `words.parquet`, `pairs.parquet`, and `priors.json`, which is written last."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from raycap import storage
+from raycap.analysis.priors import PairTables, Priors
+from raycap.analysis.word_counts import WordCounts
+from raycap.datasets.caption_files import read_caption_blocks
+from raycap.errors import InputError, first_line
+from raycap.runs.folder import RunFolder, parquet_bytes
+from raycap.schema import FORMAT_VERSION
+from raycap.words import STOP_WORDS
+
+HEADER, WORDS, PAIRS = "priors.json", "words.parquet", "pairs.parquet"
+
+
+def write_priors(
+    folder: str,
+    counted: WordCounts,
+    phrases: Sequence[str],
+    sources: Sequence[str],
+    min_count: int = 1,
+) -> None:
+    tables = PairTables(counted, min_count)
+    pairs, writer = io.BytesIO(), None
+    for table in tables:  # each is a row group, so that one term can be read alone
+        writer = writer or pq.ParquetWriter(pairs, table.schema, compression="zstd")
+        writer.write_table(table)
+    if writer:
+        writer.close()
+    counts = pa.array(tables.counts.values(), pa.int64())
+    alone = {"word": pa.array(tables.counts, pa.string()), "count": counts}
+    alone["probability"] = counts.to_numpy() / max(1, counted.captions)
+    header = {
+        "format_version": FORMAT_VERSION,
+        "captions": counted.captions,
+        "sources": list(sources),
+        "min_count": min_count,
+        "phrases": list(phrases),
+        "stop_words": sorted(STOP_WORDS),
+    }
+    storage.delete(storage.join(folder, HEADER))
+    storage.write(storage.join(folder, PAIRS), pairs.getvalue())
+    storage.write(storage.join(folder, WORDS), parquet_bytes(pa.table(alone)))
+    storage.write(storage.join(folder, HEADER), json.dumps(header, indent=1).encode())
+
+
+def read_priors(folder: str) -> Priors | None:
+    """None if `folder` holds no stored priors."""
+    if (stored := storage.read_if_present(storage.join(folder, HEADER))) is None:
+        return None
+    try:
+        header = json.loads(stored)
+        if header["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder}: written by a newer raycap; upgrade to read it")
+        alone = pq.ParquetFile(pa.BufferReader(storage.read(storage.join(folder, WORDS)))).read()
+        pairs = pq.ParquetFile(pa.BufferReader(storage.read(storage.join(folder, PAIRS))))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder}: damaged priors ({first_line(error)})") from None
+
+    def pairs_of(term: str) -> pa.Table:
+        groups = map(pairs.metadata.row_group, range(pairs.num_row_groups))
+        ranges = [group.column(0).statistics if group.num_rows else None for group in groups]
+        wanted = [
+            i for i, r in enumerate(ranges) if not (r and r.has_min_max) or r.min <= term <= r.max
+        ]
+        return pairs.read_row_groups(wanted).filter(pc.field("given") == term)
+
+    counts = dict(zip(alone["word"].to_pylist(), alone["count"].to_pylist(), strict=True))
+    return Priors(header["captions"], counts, pairs_of, header["phrases"], header["min_count"])
+
+
+def count_source(location: str, phrases: Sequence[str], column: str | None = None) -> WordCounts:
+    """One caption file, or a run: each image's original caption, or by `column` the ablated."""
+    run = RunFolder(location)
+    if not run.record():
+        blocks = read_caption_blocks(location, column)
+    elif column in (None, "original"):
+        blocks = iter([pa.array(run.captions().values(), pa.string())])
+    elif column == "ablated":
+        blocks = (ablated_captions(shard) for _, shard in run.shards())
+    else:
+        raise InputError(f"--column: a run has original and ablated captions, not {column!r}")
+    try:
+        return WordCounts.merged(WordCounts.of(block, phrases) for block in blocks)
+    except InputError as error:
+        named = str(error).startswith(location)
+        raise error if named else InputError(f"{location}: {error}") from None
+
+
+def ablated_captions(shard: pa.Table) -> pa.Array:
+    """Those of the controls are left out."""
+    is_control = pc.match_substring_regex(pc.field("ablation"), "^(noise$|shifted:)")
+    return shard.filter((pc.field("status") == "ok") & ~is_control)["ablated"].combine_chunks()
+
+
+def open_priors(location: str, phrases: Sequence[str] = ()) -> Priors:
+    """Stored priors, or those of one caption file."""
+    found = read_priors(location) or Priors.of(count_source(location, phrases), phrases)
+    if not found.counts:
+        raise InputError(f"{location}: it holds no captions")
+    return found

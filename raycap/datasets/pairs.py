@@ -1,0 +1,125 @@
+"""Anyone's captions, as pairs to score or as results to evaluate."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from raycap.datasets.coco import canonical_id, read_captions
+from raycap.datasets.files import read_unpacked
+from raycap.datasets.groups import group_name
+from raycap.datasets.matching import match
+from raycap.datasets.tables import number_column, parse_table, read_table, text_column
+from raycap.errors import InputError
+from raycap.schema import RESULTS, ImageRecord
+
+IMAGE_COLUMNS = ("image_id", "file_name")
+OPTIONAL = (
+    "group",
+    "ablation",
+    "status",
+    "reason",
+    "area",
+    "logprob_drop",
+    "truncated",
+    "identical",
+)
+UNNAMED_ABLATION = "ablated"
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
+
+
+def read_pairs(location: str) -> pa.Table:
+    """The columns of a run's rows that the file has, and then its own."""
+    table = read_table(location, [IMAGE_COLUMNS, "original", "ablated"], OPTIONAL)
+    blank = [""] * len(table)
+    text = {name: text_column(table, name) if name in table else blank for name in RESULTS.names}
+    ids, names = _identify(table, location)
+    columns = {
+        "image_id": ids,
+        "file_name": names,
+        "group": [group_name(label) or "unknown" for label in text["group"]],
+        "ablation": [name.lower() or UNNAMED_ABLATION for name in text["ablation"]],
+        "status": [
+            s if s in ("skipped", "error") else "ok" for s in map(str.lower, text["status"])
+        ],
+        "reason": [reason or None for reason in text["reason"]],
+        "original": text["original"],
+        "ablated": text["ablated"],
+    }
+    arrays = {name: pa.array(values, pa.string()) for name, values in columns.items()}
+    for name in {"area", "logprob_drop"}.intersection(table):
+        arrays[name] = pa.array(number_column(table, name, location), from_pandas=True)
+    for name in {"truncated", "identical"}.intersection(table):
+        arrays[name] = pa.array([value.lower() in ("true", "1", "yes") for value in text[name]])
+    if "area" in arrays and np.any(abs(arrays["area"].to_numpy(zero_copy_only=False) - 0.5) > 0.5):
+        raise InputError(f"{location}: area is a share of the image, from 0 to 1")
+    _refuse_repeats(location, image=ids, ablation=columns["ablation"])
+    groups = pd.Series(columns["group"]).groupby(np.array(ids)).nunique()
+    if (groups > 1).any():
+        raise InputError(f"{location}: image {groups.idxmax()} is in more than one group")
+    for name in table.columns.difference(list(arrays), sort=False):
+        kept_as = str(name)
+        while kept_as in RESULTS.names or kept_as in arrays:
+            kept_as = f"input_{kept_as}"
+        arrays[kept_as] = _extra_column(table, name)
+    return pa.table(arrays)
+
+
+def _extra_column(table: pd.DataFrame, name: str) -> pa.Array:
+    try:
+        array = pa.array(table[name], from_pandas=True)
+        if not pa.types.is_string(array.type):
+            return array
+    except (pa.ArrowException, OverflowError):  # a mix of types is kept as text
+        pass
+    cells = text_column(table, name)
+    if any(cells) and all(_PLAIN_NUMBER.fullmatch(cell) for cell in cells if cell):
+        return pa.array(pd.to_numeric([cell or None for cell in cells]), from_pandas=True)
+    return pa.array(cells, pa.string())
+
+
+def read_results(location: str) -> tuple[list[ImageRecord], list[str]]:
+    """A COCO results file, or any table of one caption an image."""
+    data = read_unpacked(location)
+    if re.search(rb'"annotations"\s*:\s*\[', data):
+        raise InputError(
+            f"{location}: these are annotations; results are a list of image_id and caption"
+        )
+    table = parse_table(data, location, [IMAGE_COLUMNS, "caption"])
+    ids, names = _identify(table, location)
+    _refuse_repeats(location, image=ids)
+    return list(map(ImageRecord, ids, names)), text_column(table, "caption")
+
+
+def _identify(table: pd.DataFrame, location: str) -> tuple[list[str], list[str]]:
+    if table.empty:
+        raise InputError(f"{location}: it has no rows")
+    ids, names = (text_column(table, c) if c in table else [""] * len(table) for c in IMAGE_COLUMNS)
+    ids = [canonical_id(image_id) or name for image_id, name in zip(ids, names, strict=True)]
+    if "" in ids:
+        raise InputError(f"{location}: row {ids.index('') + 1} names no image")
+    return ids, names
+
+
+def _refuse_repeats(location: str, **columns: Sequence[str]) -> None:
+    keys = pd.DataFrame(columns)
+    if len(repeats := keys[keys.duplicated()]):
+        which = " with ".join(f"{name} {value}" for name, value in repeats.iloc[0].items())
+        raise InputError(f"{location}: {which} occurs more than once")
+
+
+def attach_references(images: Sequence[ImageRecord], location: str) -> None:
+    """Sets each image's references from a COCO captions file: by file name if both have one."""
+    file = read_captions(location)
+    has_names = all(image.file_name for image in (*images, *file.images.values()))
+    names = [image.file_name or image.image_id for image in images]
+    found = [file.images.get(image.image_id) for image in images]
+    if has_names or not any(found):
+        matched = match(file, list(dict.fromkeys(names)), among="the captioned images")
+        found = [matched.get(name) for name in names]
+    for image, annotated in zip(images, found, strict=True):
+        image.references = annotated.items if annotated else []

@@ -1,0 +1,54 @@
+"""`raycap eval`: the COCO caption evaluation, for a results file or a run."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import raycap
+from raycap import storage
+from raycap.datasets.pairs import attach_references, read_results
+from raycap.errors import InputError
+from raycap.metrics.corpus import CorpusScorer
+from raycap.metrics.meteor import corpus_meteor, require_meteor
+from raycap.runs.folder import RunFolder
+
+
+def evaluate(
+    results: str | os.PathLike[str],
+    captions: str | os.PathLike[str] | None = None,
+    *,
+    ablation: str | None = None,
+    meteor: bool = False,
+) -> dict[str, Any]:
+    """For a run, scores its original captions, or those after `ablation`.
+
+    A run's own references serve where `captions` is left out.
+    """
+    if meteor:
+        require_meteor()
+    run = RunFolder(results)
+    if run.record():
+        by_image = run.captions(ablation)
+        if not by_image:
+            raise InputError(f"{run.location}: it has no {ablation or 'original'} captions")
+        manifest = run.images(without=["instances", "boxes"], only=by_image)
+        images, texts = [manifest[image_id] for image_id in by_image], list(by_image.values())
+    elif ablation:
+        raise InputError(f"--ablation: {run.location} is not a run")
+    else:
+        images, texts = read_results(run.location)
+    if captions:
+        attach_references(images, storage.absolute(captions))
+    scored = [(t, i.references) for t, i in zip(texts, images, strict=True) if i.references]
+    if not scored:
+        raise InputError(f"{run.location}: none of its images has references; give --captions")
+    texts, references = [text for text, _ in scored], [found for _, found in scored]
+    scores: dict[str, Any] = CorpusScorer(references)(texts)
+    if meteor:
+        scores["meteor"] = corpus_meteor(texts, references)
+    return scores | {
+        "images": len(scored),
+        "without_references": len(images) - len(scored),
+        "signature": f"raycap {raycap.__version__}|tokens ptb|bleu closest|cider-d df corpus",
+    }

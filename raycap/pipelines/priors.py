@@ -1,0 +1,98 @@
+"""`raycap priors`: word and pair counts over any number of caption files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from raycap import storage
+from raycap.analysis.object_names import CATEGORY_PHRASES
+from raycap.analysis.priors import Priors, as_term
+from raycap.analysis.priors_store import (
+    HEADER,
+    PAIRS,
+    WORDS,
+    count_source,
+    read_priors,
+    write_priors,
+)
+from raycap.analysis.word_counts import WordCounts
+from raycap.datasets.files import split_member
+from raycap.errors import InputError
+from raycap.pipelines.cluster import is_embedded, ray_session
+from raycap.runs.folder import RunFolder
+from raycap.spec import split_names
+
+Path = str | os.PathLike[str]
+# Less than this is counted before Ray could have started.
+RAY_FROM_BYTES = 64 << 20
+
+
+def count_priors(
+    sources: Path | Sequence[Path],
+    out: Path | None = None,
+    *,
+    min_count: int = 1,
+    phrases: str | Sequence[str] | None = None,
+    column: str | None = None,
+    address: str | None = None,
+) -> Priors:
+    """Counts caption files, folders of them and runs, or opens stored priors.
+
+    With `out` the counts are stored there. `min_count` drops rarer pairs.
+    """
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    locations = list(dict.fromkeys(map(storage.absolute, given)))
+    for location in locations:
+        if stored := read_priors(location):
+            if len(locations) > 1 or out:
+                raise InputError(f"{location}: stored priors can be asked, but not counted again")
+            return stored.without_pairs_under(min_count)
+    folder = storage.absolute(out) if out else None
+    if folder:
+        _refuse_other_priors(folder, locations)
+    asked = map(as_term, split_names(phrases) or ())
+    counted_phrases = sorted({*CATEGORY_PHRASES, *(term for term in asked if " " in term)})
+    files = {name: size for location in locations for name, size in _files(location).items()}
+    count = partial(count_source, phrases=counted_phrases, column=column)
+    if is_embedded(address) and sum(files.values()) < RAY_FROM_BYTES:
+        counted = WordCounts.merged(map(count, files))
+    else:
+        with ray_session(address):
+            from raycap.pipelines.priors_graph import count_on_ray
+
+            counted = count_on_ray(list(files), count)
+    if not len(counted.terms):
+        raise InputError(f"{locations[0] if locations else 'priors'}: no captions to count")
+    if folder:
+        with storage.claim(folder):
+            write_priors(folder, counted, counted_phrases, locations, min_count)
+    return Priors.of(counted, counted_phrases, min_count)
+
+
+def companions(
+    sources: Path | Sequence[Path], given: str | None = None, *, top: int = 10, **options: Any
+) -> list[dict[str, Any]]:
+    """The `top` likeliest words beside a word or phrase. `options` are those of `count_priors`."""
+    phrases = [*(split_names(options.pop("phrases", None)) or ()), given or ""]
+    return count_priors(sources, phrases=phrases, **options).companions(given, top)
+
+
+def _files(location: str) -> dict[str, int]:
+    """Sizes by location. A run stays whole, because its originals repeat across its shards."""
+    if RunFolder(location).record():
+        return {location: 0}
+    entries = sorted(storage.files_under(location))
+    inside = {storage.join(location, e.name): e.size for e in entries if e.name != "_SUCCESS"}
+    return inside or {location: storage.size(split_member(location)[0])}
+
+
+def _refuse_other_priors(folder: str, sources: list[str]) -> None:
+    header = RunFolder(folder).read_json(HEADER)
+    if header and header.get("sources") != sources:
+        raise InputError(f"{folder} holds the priors of other captions; choose a new --out")
+    names = {entry.name for entry in storage.files_under(folder)}
+    if not header and names & {PAIRS, WORDS}:
+        raise InputError(f"{folder} holds counts with no {HEADER}; choose a new --out")

@@ -1,0 +1,53 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from benchmarks.loopback import endpoint_port, free_port, stay_on_loopback
+
+HOME = tempfile.TemporaryDirectory(prefix="raycap-home-")
+stay_on_loopback(HOME.name)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("RAYCAP_TEST_DATA"):
+        pytest.skip("RAYCAP_TEST_DATA is not set")
+    return Path(os.environ["RAYCAP_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """One embedded Ray for a module's runs."""
+    from raycap.pipelines.cluster import ray_session
+
+    with ray_session(None):
+        yield
+
+
+@pytest.fixture(scope="session")
+def s3_proxy():
+    from moto.server import ThreadedMotoServer
+
+    from benchmarks.faulty_proxy import FaultyProxy
+
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    server.start()
+    proxy = FaultyProxy(endpoint_port(), port)
+    yield proxy
+    proxy.close()
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_proxy):
+    import boto3
+
+    name = f"bucket-{os.urandom(6).hex()}"
+    boto3.client("s3").create_bucket(Bucket=name)
+    yield f"s3://{name}"
+    s3_proxy.heal()
