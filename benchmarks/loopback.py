@@ -44,7 +44,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, seconds=90, what="the condition"):
+def wait_for(condition, seconds=180, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

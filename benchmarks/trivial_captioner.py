@@ -69,8 +69,25 @@ def main():
     tiles = int(os.environ.get("TRIVIAL_TILES_PER_PACKET", TrivialEngine.tiles_per_packet))
     if every := os.environ.get("TRIVIAL_SHARD_SECONDS"):
         raycap.runs.committer.SHARD_EVERY_S = float(every)
-    Engine.resolve = lambda settings: TrivialEngine.of(settings, inner=inner, tiles_per_packet=tiles)
+    Engine.resolve = lambda settings: TrivialEngine.of(
+        settings, inner=inner, tiles_per_packet=tiles
+    )
+    if arrivals := os.environ.get("TRIVIAL_ARRIVALS"):
+        _log_arrivals(raycap.runs.committer.Committer, arrivals)
     raycap.cli.main()
+
+
+def _log_arrivals(committer, path):
+    """One line for each packet that reaches the committer: the time, and its images."""
+    add = committer.add
+
+    def logged_add(self, rows):
+        new = add(self, rows)
+        with open(path, "a") as log:
+            print(time.monotonic(), len({row["image_id"] for row in new}), file=log)
+        return new
+
+    committer.add = logged_add
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def encoded(image, kind="PNG", **options):
 def documents(count):
     """Odd images have text, which the captions of every fourth mention. All hold a toilet."""
     ids = range(1, count + 1)
-    images = [{"id": i, "file_name": f"{i:012d}.png", "width": WIDTH, "height": HEIGHT} for i in ids]
+    images = [
+        {"id": i, "file_name": f"{i:012d}.png", "width": WIDTH, "height": HEIGHT} for i in ids
+    ]
     box = {"bbox": [10, 8, 20, 10], "legibility": "legible", "utf8_string": "Exit"}
     mask = {"category_id": 70, "segmentation": [[40, 20, 80, 20, 80, 60, 40, 60]]}
     categories = [{"id": 70, "name": "toilet"}, {"id": 81, "name": "sink"}]

@@ -15,9 +15,9 @@ SQUARE = Instance("toilet", [np.array([40, 20, 80, 20, 80, 60, 40, 60], float)])
 TRIANGLE = Instance("sink", [np.array([0, 0, 30, 0, 0, 30], float)])
 quarters = st.integers(-40, 380).map(lambda n: n / 4)
 sides = st.integers(1, 100).map(lambda n: n / 4)
-boxes = st.lists(st.builds(TextBox, quarters, quarters, sides, sides), min_size=1, max_size=5).filter(
-    lambda found: any(box.touches((WIDTH, HEIGHT)) for box in found)
-)
+boxes = st.lists(
+    st.builds(TextBox, quarters, quarters, sides, sides), min_size=1, max_size=5
+).filter(lambda found: any(box.touches((WIDTH, HEIGHT)) for box in found))
 
 
 def variant(name, boxes=(), instances=(SQUARE, TRIANGLE), pixels=None, seed=0):
@@ -28,7 +28,9 @@ def variant(name, boxes=(), instances=(SQUARE, TRIANGLE), pixels=None, seed=0):
 @given(boxes)
 def test_a_box_covers_every_pixel_that_it_touches(found):
     y, x = np.mgrid[:HEIGHT, :WIDTH]
-    touched = [(x + 1 > b.x) & (x < b.x + b.width) & (y + 1 > b.y) & (y < b.y + b.height) for b in found]
+    touched = [
+        (x + 1 > b.x) & (x < b.x + b.width) & (y + 1 > b.y) & (y < b.y + b.height) for b in found
+    ]
     np.testing.assert_array_equal(variant("text:blackout", found)[1].mask, np.any(touched, 0))
 
 
@@ -50,7 +52,9 @@ def test_fills_equal_a_whole_image_filter_inside_and_change_nothing_outside(foun
     if fill == "inpaint":
         repainted = np.where(hidden.mask[..., None], 255 - original, original)
         if region != "shifted":  # what is hidden has no say
-            np.testing.assert_array_equal(pixels, variant(f"{region}:{fill}", found, pixels=repainted)[0])
+            np.testing.assert_array_equal(
+                pixels, variant(f"{region}:{fill}", found, pixels=repainted)[0]
+            )
         return
     whole = {"blackout": original * 0, "gaussian": cv2.GaussianBlur(original, (7, 7), 7)}
     expected = whole[fill] if fill in whole else cv2.medianBlur(original, size)
@@ -73,10 +77,15 @@ def test_a_median_wider_than_opencv_allows_still_smooths():
 
 
 def test_regions_of_objects():
-    masks = {r: variant(f"{r}:blackout")[1].mask for r in ("background", "keep=toilet", "object=toilet", "object=sink")}
+    masks = {
+        r: variant(f"{r}:blackout")[1].mask
+        for r in ("background", "keep=toilet", "object=toilet", "object=sink")
+    }
     assert masks["object=toilet"].sum() == 1600
     np.testing.assert_array_equal(masks["keep=toilet"], ~masks["object=toilet"])
-    np.testing.assert_array_equal(masks["background"], ~(masks["object=toilet"] | masks["object=sink"]))
+    np.testing.assert_array_equal(
+        masks["background"], ~(masks["object=toilet"] | masks["object=sink"])
+    )
     assert not applies(Ablation.parse("keep=sink:median"), ImageRecord("1", "", instances=[SQUARE]))
 
 
@@ -93,7 +102,9 @@ def test_the_control_goes_where_the_image_is_like_the_text():
     pixels = np.full((HEIGHT, WIDTH, 3), 128, np.uint8)
     pixels[:, 56:] = np.kron(np.indices((16, 10)).sum(0) % 2 * 255, np.ones((4, 4)))[..., None]
     for seed in range(5):
-        moved = variant("shifted:blackout", [TextBox(60, 24, 12, 12)], [SQUARE], pixels, seed)[1].mask
+        moved = variant("shifted:blackout", [TextBox(60, 24, 12, 12)], [SQUARE], pixels, seed)[
+            1
+        ].mask
         assert moved[20:60, 54:80].sum() >= 0.9 * moved.sum()
 
 

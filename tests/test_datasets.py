@@ -23,7 +23,6 @@ from raycap.spec import RunSpec, load_spec
 from tests.helpers import HEIGHT, WIDTH, encoded, photo, write_dataset
 
 
-
 def manifest_of(options, **more):
     manifest = build_manifest(RunSpec(**(options | more)))
     return manifest, {image.image_id: image for image in manifest.images}
@@ -33,7 +32,13 @@ def test_real_groups(data):
     folder = data / "coco"
     files = {"text": "cocotext.json", "captions": "captions.json", "instances": "instances.json"}
     options = {"images": folder / "images", **{kind: folder / name for kind, name in files.items()}}
-    assert raycap.dry_run(**options)["groups"] == {"A": 88, "B": 14, "C": 2, "text": 108, "unknown": 84}
+    assert raycap.dry_run(**options)["groups"] == {
+        "A": 88,
+        "B": 14,
+        "C": 2,
+        "text": 108,
+        "unknown": 84,
+    }
     overridden = raycap.dry_run(**options, groups=folder / "groups.csv")["groups"]
     assert overridden == {"A": 88, "B": 59, "C": 17, "text": 48, "unknown": 84}
 
@@ -44,7 +49,9 @@ def test_real_masks_equal_pycocotools(data):
     assert not found.problems
     for image_id, annotations in oracle.imgToAnns.items():
         expected = np.any([oracle.annToMask(annotation) for annotation in annotations], 0)
-        np.testing.assert_array_equal(instance_mask(found.images[str(image_id)].items, expected.shape), expected)
+        np.testing.assert_array_equal(
+            instance_mask(found.images[str(image_id)].items, expected.shape), expected
+        )
 
 
 def test_all_of_coco_text(data):
@@ -80,13 +87,32 @@ def test_a_faulty_annotation_costs_only_itself(tmp_path):
     compressed = coco_mask.encode(np.ones((HEIGHT, WIDTH), np.uint8, order="F"))["counts"].decode()
 
     def edit(documents):
-        boxes = [[5, 5, -3, 4], [5, 5, 0, 4], [500, 5, 3, 4], [5, 5, float("nan"), 1], None, [-2, -2, 5, 5]]
-        documents["text"]["anns"] |= {f"x{n}": {"image_id": 1, "bbox": b} for n, b in enumerate(boxes)}
+        boxes = [
+            [5, 5, -3, 4],
+            [5, 5, 0, 4],
+            [500, 5, 3, 4],
+            [5, 5, float("nan"), 1],
+            None,
+            [-2, -2, 5, 5],
+        ]
+        documents["text"]["anns"] |= {
+            f"x{n}": {"image_id": 1, "bbox": b} for n, b in enumerate(boxes)
+        }
         documents["text"]["anns"]["y"] = {"image_id": 99, "bbox": [1, 1, 1, 1]}
         documents["text"]["anns"]["z"] = {"image_id": 2, "bbox": [1, 1, 0, 0]}
         size = {"size": [HEIGHT, WIDTH]}
-        shapes = [[], [[]], [[1, 1, 9, 9]], [[1, 1, 9, 9], [1, 1, 9, 1, 9, 9]], [[0, 0, 1e12, 0, 5, 5]]]
-        shapes += [size | {"counts": [5, 5]}, size | {"counts": compressed}, {"size": [2, 2], "counts": [1, 3]}]
+        shapes = [
+            [],
+            [[]],
+            [[1, 1, 9, 9]],
+            [[1, 1, 9, 9], [1, 1, 9, 1, 9, 9]],
+            [[0, 0, 1e12, 0, 5, 5]],
+        ]
+        shapes += [
+            size | {"counts": [5, 5]},
+            size | {"counts": compressed},
+            {"size": [2, 2], "counts": [1, 3]},
+        ]
         listed = documents["instances"]["annotations"]
         listed += [{"image_id": 1, "category_id": 81, "segmentation": shape} for shape in shapes]
         listed.append(listed[0] | {"category_id": 5})
@@ -113,7 +139,9 @@ def test_a_faulty_annotation_costs_only_itself(tmp_path):
 def test_files_as_they_are_downloaded(tmp_path):
     options = write_dataset(tmp_path)
     expected = raycap.dry_run(**options)
-    (tmp_path / "text.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + Path(options["text"]).read_bytes()))
+    (tmp_path / "text.gz").write_bytes(
+        gzip.compress(b"\xef\xbb\xbf" + Path(options["text"]).read_bytes())
+    )
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         for kind in ("instances", "captions"):
             archive.write(options[kind], f"annotations/{kind}_val2014.json")
@@ -121,9 +149,17 @@ def test_files_as_they_are_downloaded(tmp_path):
     packed = options | {"text": tmp_path / "text.gz", "instances": tmp_path / "all.zip"}
     with pytest.raises(InputError, match=r"write .*all\.zip#instances_"):
         raycap.dry_run(**packed)
-    assert raycap.dry_run(**packed | {"instances": f"{tmp_path}/all.zip#instances_val2014.json"}) == expected
+    assert (
+        raycap.dry_run(**packed | {"instances": f"{tmp_path}/all.zip#instances_val2014.json"})
+        == expected
+    )
     (tmp_path / "images").rename(tmp_path / "val2014")
-    assert raycap.dry_run(**packed | {"images": tmp_path / "val2014", "captions": tmp_path / "all.zip"}) == expected
+    assert (
+        raycap.dry_run(
+            **packed | {"images": tmp_path / "val2014", "captions": tmp_path / "all.zip"}
+        )
+        == expected
+    )
 
 
 def test_files_are_joined_by_name_or_id_but_never_to_the_wrong_image(tmp_path):
@@ -152,7 +188,9 @@ def test_samples_nest_and_selections_go_by_objects(tmp_path):
         listed += [entry | {"category_id": 81} for entry in listed[:3]]
 
     options = write_dataset(tmp_path, 12, edit)
-    small, large, other = (list(manifest_of(options, limit=n, seed=s)[1]) for n, s in ((3, 0), (8, 0), (8, 1)))
+    small, large, other = (
+        list(manifest_of(options, limit=n, seed=s)[1]) for n, s in ((3, 0), (8, 0), (8, 1))
+    )
     assert small == large[:3] and large != other
     assert set(manifest_of(options, holds="Sink,toilet")[1]) == {"1", "2", "3"}
     assert len(manifest_of(options, holds="toilet", lacks="sink")[1]) == 9
@@ -192,7 +230,10 @@ def test_no_match_at_all_shows_a_name_from_each_side(tmp_path):
 
 def test_flags_win_over_the_spec_and_unknown_keys_are_errors(tmp_path):
     spec = tmp_path / "job.yaml"
-    spec.write_bytes(b"\xef\xbb\xbfimages: a\r\nout: b\r\nmax-tokens: 5\r\nseed: 1\r\nablations: [text:median]\r\n")
+    spec.write_bytes(
+        b"\xef\xbb\xbfimages: a\r\nout: b\r\nmax-tokens: 5\r\nseed: 1\r\n"
+        b"ablations: [text:median]\r\n"
+    )
     loaded = load_spec(spec, {"seed": 2, "limit": None})
     assert (loaded.max_tokens, loaded.seed, loaded.ablations) == (5, 2, ("text:median",))
     spec.write_text("imagez: a\nout: b")
@@ -227,7 +268,9 @@ def test_every_pixel_format_becomes_rgb():
     for image in (grey, grey.astype(np.uint16) * 257, Image.fromarray(grey).convert("P")):
         np.testing.assert_array_equal(decode_image(encoded(image)), as_rgb)
     half_clear = np.dstack([as_rgb, np.where(grey > 128, 255, 0).astype(np.uint8)])
-    np.testing.assert_array_equal(decode_image(encoded(half_clear)), np.where(as_rgb > 128, as_rgb, 255))
+    np.testing.assert_array_equal(
+        decode_image(encoded(half_clear)), np.where(as_rgb > 128, as_rgb, 255)
+    )
     cmyk = encoded(Image.fromarray(as_rgb).convert("CMYK"), "JPEG", quality=98)
     assert abs(decode_image(cmyk).astype(int) - as_rgb).mean() < 3
 

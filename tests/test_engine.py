@@ -63,7 +63,9 @@ class Stock:
             )
             return inputs["pixel_values"], inputs["input_ids"]
         start = [1, *self.tokenizer(self.prompt, add_special_tokens=False)["input_ids"]]
-        return self.processor(images=image, return_tensors="pt")["pixel_values"], torch.tensor([start])
+        return self.processor(images=image, return_tensors="pt")["pixel_values"], torch.tensor(
+            [start]
+        )
 
     def tokens(self, pixels):
         values, ids = self.inputs(pixels)
@@ -80,14 +82,19 @@ class Stock:
         name = "decoder_input_ids" if self.family == "vit-gpt2" else "input_ids"
         mask = {"attention_mask": torch.ones_like(ids)} if self.family == "git" else {}
         logits = self.model(pixel_values=values, **{name: ids}, **mask).logits[0]
-        return float(logits[-len(tokens) - 1 : -1].log_softmax(-1)[range(len(tokens)), tokens].sum())
+        return float(
+            logits[-len(tokens) - 1 : -1].log_softmax(-1)[range(len(tokens)), tokens].sum()
+        )
 
 
 def assert_equal_to_stock(stock, families, replies, end_token=2):
     for images, reply in zip(families, replies, strict=True):
         for pixels, caption in zip(images, [reply.original, *reply.variants], strict=True):
             assert caption.tokens == stock.tokens(pixels)
-            assert caption.text == stock.tokenizer.decode(caption.tokens, skip_special_tokens=True).strip()
+            assert (
+                caption.text
+                == stock.tokenizer.decode(caption.tokens, skip_special_tokens=True).strip()
+            )
             assert caption.truncated == (caption.tokens[-1] != end_token)
             expected = stock.logprob(pixels, reply.original.tokens)
             assert caption.original_logprob == pytest.approx(expected, abs=2e-3)
@@ -116,7 +123,9 @@ def test_each_family_equals_generate(tmp_path, family, options):
     replies = engine.captioner().caption(requests_for(engine, families))
 
     settings = engine.settings
-    stock = Stock(folder, family, settings.prompt, settings.tiles, max_new_tokens=9, num_beams=settings.beams)
+    stock = Stock(
+        folder, family, settings.prompt, settings.tiles, max_new_tokens=9, num_beams=settings.beams
+    )
     assert_equal_to_stock(stock, families, replies)
     assert len({reply.original.tokens for reply in replies}) > 1, "the model ignores its image"
 
@@ -159,7 +168,9 @@ def test_each_distinct_tile_is_encoded_once(tiled, monkeypatch):
     seen, encode = [], VisionTower.__call__
     monkeypatch.setattr(VisionTower, "__call__", lambda s, t: seen.append(len(t)) or encode(s, t))
     engine.captioner().caption(requests)
-    parts = [p.digest for r in requests for view in (r.original, *r.variants) for p in view.values()]
+    parts = [
+        p.digest for r in requests for view in (r.original, *r.variants) for p in view.values()
+    ]
     assert sum(seen) == len(set(parts)) < len(parts) * 0.7
 
 
@@ -175,9 +186,14 @@ def test_fast_precision_stays_near_exact(tiled):
     engine, requests = tiled
     exact = engine.captioner().caption(requests)
     fast = Engine(engine.checkpoint, engine.settings.model_copy(update={"precision": "fast"}))
-    known = [Request(r.size, r.original, r.variants, e.original) for r, e in zip(requests, exact, strict=True)]
+    known = [
+        Request(r.size, r.original, r.variants, e.original)
+        for r, e in zip(requests, exact, strict=True)
+    ]
     replies = zip(exact, fast.captioner().caption(known), strict=True)
-    gaps = [abs(e.variants[0].original_logprob - f.variants[0].original_logprob) for e, f in replies]
+    gaps = [
+        abs(e.variants[0].original_logprob - f.variants[0].original_logprob) for e, f in replies
+    ]
     assert 1e-4 < np.median(gaps) < 1
 
 
@@ -247,5 +263,7 @@ def test_missing_weights_are_not_filled_with_random_ones(tmp_path):
 
 
 def test_the_engine_imports_without_ray():
-    script = "import sys; sys.modules['ray'] = None; import raycap.models.engine, raycap.models.smolvlm"
+    script = (
+        "import sys; sys.modules['ray'] = None; import raycap.models.engine, raycap.models.smolvlm"
+    )
     assert cli("-n1", "-r1", script, module="timeit").returncode == 0, sys.executable

@@ -59,21 +59,30 @@ def captions_made(tmp_path, options, **more):
 
 def test_a_run_stores_what_transformers_says_of_its_saved_variants(tmp_path):
     model = save_tiny("idefics3", tmp_path / "model")
-    options = write_dataset(tmp_path) | {"model": model, "max_tokens": 8, "tiles": True, "metrics": None}
+    options = write_dataset(tmp_path) | {
+        "model": model,
+        "max_tokens": 8,
+        "tiles": True,
+        "metrics": None,
+    }
     result = raycap.run(**options, save_variants=True)
 
     rows = stored_rows(result.out)
     assert rows.groupby("image_id").size().to_dict() == {"1": 9, "2": 3, "3": 9, "4": 3}
     assert rows[["embedding", "bleu_diff", "cider_diff"]].notna().all(axis=None)
     assert result.summary["groups"] == {"A": 2, "B": 1, "C": 1}
-    stock = Stock(model, "idefics3", record_of(result.out)["spec"]["prompt"], True, max_new_tokens=8)
+    stock = Stock(
+        model, "idefics3", record_of(result.out)["spec"]["prompt"], True, max_new_tokens=8
+    )
     for row in rows.itertuples():
         folder = Path(result.out, "variants", row.image_id)
         names = ("original", row.ablation.replace(":", "_"))
         original, ablated = (np.asarray(Image.open(folder / f"{name}.png")) for name in names)
         np.testing.assert_array_equal(original, photo(int(row.image_id)))
         tokens = [stock.tokens(pixels) for pixels in (original, ablated)]
-        assert [row.original, row.ablated] == stock.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        assert [row.original, row.ablated] == stock.tokenizer.batch_decode(
+            tokens, skip_special_tokens=True
+        )
         drop = stock.logprob(original, tokens[0]) - stock.logprob(ablated, tokens[0])
         assert row.logprob_drop == pytest.approx(drop, abs=2e-3)
         assert row.changed == (row.original != row.ablated)
@@ -111,7 +120,10 @@ def test_only_what_is_new_is_captioned(tmp_path):
 
 
 def test_edits_are_never_served_stale_and_no_caption_is_lost(tmp_path):
-    options = write_dataset(tmp_path) | {"ablations": "text:blackout,background:blackout", "controls": False}
+    options = write_dataset(tmp_path) | {
+        "ablations": "text:blackout,background:blackout",
+        "controls": False,
+    }
     before = run_trivial(options).rows()
 
     def edit(documents):
@@ -127,7 +139,9 @@ def test_edits_are_never_served_stale_and_no_caption_is_lost(tmp_path):
 
     write_dataset(tmp_path)
     assert captions_made(tmp_path, options) == 0
-    assert_same_rows(*(rows.query("image_id != '2'") for rows in (stored_rows(options["out"]), before)))
+    assert_same_rows(
+        *(rows.query("image_id != '2'") for rows in (stored_rows(options["out"]), before))
+    )
 
 
 def test_a_different_run_is_refused_and_left_untouched(tmp_path):
@@ -158,14 +172,21 @@ def test_a_different_run_is_refused_and_left_untouched(tmp_path):
 
 def test_bad_images_become_error_rows_and_their_mates_are_kept(tmp_path):
     options = write_dataset(tmp_path, 8) | {"ablations": "background:blackout", "controls": False}
-    damage = {1: b"junk", 2: encoded(photo(2, 50, 50)), 3: encoded(photo(3) * 0), 4: encoded(photo(4) | 255)}
+    damage = {
+        1: b"junk",
+        2: encoded(photo(2, 50, 50)),
+        3: encoded(photo(3) * 0),
+        4: encoded(photo(4) | 255),
+    }
     for image_id, content in damage.items():
         storage.write(f"{options['images']}/{image_id:012d}.png", content)
     with pytest.raises(TooManyFailures, match="4 of 8 images failed"):
         run_trivial(options, {"inner": Fragile()})
     rows = stored_rows(options["out"])
     assert rows["status"].tolist() == ["error"] * 4 + ["ok"] * 4
-    for reason, part in zip(rows["reason"], ["unreadable", "annotated as", "crashed", "too bright"], strict=False):
+    for reason, part in zip(
+        rows["reason"], ["unreadable", "annotated as", "crashed", "too bright"], strict=False
+    ):
         assert part in reason
     assert Path(options["out"], "report.html").exists()
 
@@ -198,9 +219,16 @@ def test_a_run_from_s3_to_s3_equals_the_local_one_through_faults(tmp_path, bucke
 def test_a_run_can_be_scored_evaluated_and_counted_again(tmp_path):
     options = write_dataset(tmp_path, 6)
     run = run_trivial(options, ablations="keep=*:blackout,object=*:blackout,all:blackout")
-    assert {c["category"]: c["images"] for c in run.summary["categories"]} == {"sink": 0, "toilet": 6}
+    assert {c["category"]: c["images"] for c in run.summary["categories"]} == {
+        "sink": 0,
+        "toilet": 6,
+    }
     assert "No image of this run holds: sink" in Path(run.report).read_text()
-    assert set(run.summary["blind_baseline"]["captions"]) == {"original", "word_statistics", "blank_image"}
+    assert set(run.summary["blind_baseline"]["captions"]) == {
+        "original",
+        "word_statistics",
+        "blank_image",
+    }
 
     rescored = raycap.score(run.out, tmp_path / "scored", metrics="bleu_diff").rows()
     assert rescored["bleu_diff"].notna().all()
@@ -210,10 +238,15 @@ def test_a_run_can_be_scored_evaluated_and_counted_again(tmp_path):
     originals = run.rows().drop_duplicates("image_id")
     results = originals.rename(columns={"original": "caption"})[["image_id", "caption"]]
     results.to_json(tmp_path / "results.json", orient="records")
-    assert raycap.evaluate(run.out) == pytest.approx(raycap.evaluate(tmp_path / "results.json", options["captions"]))
+    assert raycap.evaluate(run.out) == pytest.approx(
+        raycap.evaluate(tmp_path / "results.json", options["captions"])
+    )
     assert raycap.evaluate(run.out, ablation="all:blackout") != raycap.evaluate(run.out)
     for source in (run.out, f"{run.out}/priors/original"):
-        assert raycap.count_priors(source).counts["dog"] == originals["original"].str.contains("dog").sum()
+        assert (
+            raycap.count_priors(source).counts["dog"]
+            == originals["original"].str.contains("dog").sum()
+        )
 
 
 def test_priors_counted_on_ray_equal_those_counted_in_place(tmp_path, monkeypatch):
@@ -223,7 +256,9 @@ def test_priors_counted_on_ray_equal_those_counted_in_place(tmp_path, monkeypatc
     for part in range(10):
         storage.write(f"{tmp_path}/parts/{part}.txt", "\n".join(captions[part::10]).encode())
     merged_here, merged = [], WordCounts.merged
-    monkeypatch.setattr(WordCounts, "merged", lambda parts: merged(merged_here.append(p) or p for p in parts))
+    monkeypatch.setattr(
+        WordCounts, "merged", lambda parts: merged(merged_here.append(p) or p for p in parts)
+    )
     priors = raycap.count_priors(tmp_path / "parts")
     assert [part.captions for part in merged_here] == [200], "only the total may reach the driver"
     assert priors.together("stop sign")["w0"] == sum("w0" in caption for caption in captions)

@@ -103,7 +103,9 @@ def _vit_gpt2():
     decoder = tf.GPT2Config(
         vocab_size=len(tokenizer), n_embd=32, n_layer=2, n_head=4, initializer_range=0.25, **IDS
     )
-    config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(tf.ViTConfig(**VISION), decoder)
+    config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
+        tf.ViTConfig(**VISION), decoder
+    )
     model = tf.VisionEncoderDecoderModel(config)
     model.generation_config.update(decoder_start_token_id=1, **IDS)
     return model, [tf.ViTImageProcessorPil(size=SQUARE), tokenizer]

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from raycap.analysis.intervals import Estimate, percentile_interval, resampled_sums, share
+from raycap.analysis.intervals import (
+    MIN_IMAGES,
+    Estimate,
+    percentile_interval,
+    resampled_sums,
+    share,
+)
 from raycap.analysis.object_names import ObjectNames
 from raycap.analysis.priors import Priors
-from raycap.analysis.verdicts import MIN_IMAGES, Hypothesis, as_verdict
+from raycap.analysis.verdicts import Hypothesis, as_verdict
 from raycap.schema import ImageRecord
 from raycap.seeding import generator
 
@@ -81,7 +87,7 @@ def companion_objects(cue: str, names: ObjectNames, priors: Priors) -> dict[str,
 
 
 class Reliance:
-    """`kept` and `hidden` are, by cue, captions of `keep=CUE:blackout` and `object=CUE:blackout`."""
+    """`kept` and `hidden` are by cue: captions of `keep=CUE:blackout` and `object=CUE:blackout`."""
 
     def __init__(
         self,
@@ -158,8 +164,8 @@ class Reliance:
         with np.errstate(invalid="ignore", divide="ignore"):
             there = np.where(sums[..., 3] > 0, sums[..., 4] / sums[..., 3], rates_there)
             resampled = (sums[..., 1] - sums[..., 2]).sum(1) / (sums[..., 0] * there).sum(1)
-        low, high = percentile_interval(resampled, min(tested, shown))
         value = (kept - hidden) / expected
+        low, high = percentile_interval(resampled, min(tested, shown))
         if low is not None and high is not None and kept + hidden < FEW_EVENTS:
             # Resampling cannot show events that were not seen: allow for three, either way.
             low, high = min(low, value - 3 / expected), max(high, value + 3 / expected)

@@ -12,6 +12,8 @@ from scipy import sparse, special
 RESAMPLES = 2000
 # More images than this are resampled in as many random bundles: the same spread, in bounded time.
 BUNDLES = 1000
+# Fewer images give no bootstrap interval, which would be far too narrow, and no verdict.
+MIN_IMAGES = 10
 Z = 1.959963984540054
 
 
@@ -74,7 +76,7 @@ def resampled_sums(values: Any, random: np.random.Generator) -> np.ndarray:
 def percentile_interval(resampled: np.ndarray, n: int) -> tuple[float | None, float | None]:
     """Percentiles widened as a t interval is, since plain ones are too narrow for few images."""
     resampled = resampled[np.isfinite(resampled)]
-    if n < 2 or not len(resampled):
+    if n < MIN_IMAGES or not len(resampled):
         return None, None
     tail = special.ndtr(math.sqrt(n / (n - 1)) * special.stdtrit(n - 1, 0.025))
     low, high = np.quantile(resampled, [tail, 1 - tail])

@@ -10,6 +10,7 @@ import pandas as pd
 
 from raycap.analysis.effects import paired
 from raycap.analysis.intervals import (
+    MIN_IMAGES,
     Estimate,
     from_standard_error,
     holm,
@@ -19,7 +20,6 @@ from raycap.analysis.intervals import (
 
 ALPHA = 0.05
 MARGIN = 0.02
-MIN_IMAGES = 10
 # Images of the smaller group in each stratum of area, and the most strata.
 PER_STRATUM, MAX_STRATA = 8, 100
 
@@ -61,6 +61,8 @@ def as_verdict(
         notes.append(f"A verdict needs {MIN_IMAGES} images on each side.")
     elif floor and abs(effect.value or 0) <= floor:
         notes.append(f"The effect is inside the noise floor of {floor:.3f}.")
+    elif effect.p is not None and p is not None and effect.p < ALPHA <= p:
+        notes.append(f"Its interval excludes zero, but p is {p:.2f} after Holm's correction.")
     return {
         "name": hypothesis.name,
         "claim": hypothesis.claim,

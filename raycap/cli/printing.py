@@ -75,9 +75,10 @@ def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
     for verdict in found["verdicts"]:
         if verdict["n"]:
             size = effect_with_interval(verdict["effect"], verdict["low"], verdict["high"])
-            unadjusted = ", unadjusted" if verdict.get("adjusted") is False else ""
-            print(f"{verdict['claim']}:\n  {verdict['verdict']}{unadjusted}", end=" ")
+            print(f"{verdict['claim']}:\n  {verdict['verdict']}", end=" ")
             print(f"({verdict['measure']} {size}, n = {verdict['n']:,})")
+            for note in verdict["notes"]:
+                print(f"  {note}")
     images, rows = found["images"], found["rows"]
     groups = ", ".join(f"{_plain(name)} {count:,}" for name, count in found["groups"].items())
     print(f"\n{images['total']:,} images ({groups}), {images['failed']:,} failed")

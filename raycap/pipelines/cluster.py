@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -91,10 +92,17 @@ def _quiet_logs() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("ray", "ray.data")]
     consoles = {h for log in loggers for h in log.handlers if "Plain" in type(h).__name__}
     with ExitStack() as stack:
+        # Ray prints each retry to stdout, which is for results.
+        to_log = mock.patch("ray._private.worker.print_to_stdstream", _log_lines)
+        stack.enter_context(to_log)
         for handler in consoles:
             stack.callback(handler.setLevel, handler.level)
             handler.setLevel(logging.CRITICAL + 1)
         yield
+
+
+def _log_lines(message: dict[str, Any], *_: Any, **__: Any) -> None:
+    logging.getLogger(__name__).debug("%s", "\n".join(message["lines"]))
 
 
 @contextmanager
@@ -102,7 +110,8 @@ def data_context() -> Iterator[None]:
     """Ray Data settings for raycap's graphs, leaving the caller's own as they were."""
     from ray.data import DataContext
 
-    context = DataContext.get_current().copy()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        context = DataContext.get_current().copy()  # it warns of its own old fields
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1  # GPUs may be long in coming

@@ -10,7 +10,6 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from raycap.report.contents import Summary, mean_of, metrics_of
 from raycap.report.tables import Ranged
@@ -30,6 +29,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.edgecolor": CONTROL,
 }
+BY = {"group": "group ", "size": "area ", "legibility": ""}
 TITLES = {
     "changed": "Captions changed",
     "jaccard": "Jaccard (1 = same words)",
@@ -83,7 +83,7 @@ def _forest(
         axes.tick_params(axis="y", length=0)
         axes.locator_params(axis="x", nbins=4)
         if means[0].is_share:
-            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.xaxis.set_major_formatter("{x:.0%}")
         if zero_line:
             axes.axvline(0, color=INK, linewidth=0.8)
     all_axes[0].set_yticks(range(len(labels)), labels)
@@ -122,10 +122,11 @@ def _text_effects(summary: Summary) -> Figure | None:
     cells = (cells + [e for e in effects if e["ablation"] == first and e["subset"] != "all"])[
         :MAX_ROWS
     ]
-    subsets = ["" if e["subset"] == "all" else f", {e['by']} {e['subset']}" for e in cells]
-    labels = [f"{_label(e['ablation'] + s)} ({e['n']:,})" for e, s in zip(cells, subsets, strict=True)]
-    kinds = ["group", "size", "legibility"]
-    colours = [COLOURS[0 if e["subset"] == "all" else 1 + kinds.index(e["by"])] for e in cells]
+    subsets = ["" if e["subset"] == "all" else f", {BY[e['by']]}{e['subset']}" for e in cells]
+    labels = [
+        f"{_label(e['ablation'] + s)} ({e['n']:,})" for e, s in zip(cells, subsets, strict=True)
+    ]
+    colours = [COLOURS[0 if e["subset"] == "all" else 1 + list(BY).index(e["by"])] for e in cells]
     metrics = [metric for metric in metrics_of(cells) if metric in TITLES][:3]
     panels = {f"{m}, text minus control": [mean_of(e, m) for e in cells] for m in metrics}
     return _forest(labels, colours, panels, True)
@@ -151,7 +152,7 @@ def _histograms(summary: Summary) -> Figure | None:
             if counts and ("fill" in style or control != name):
                 axes.stairs(np.divide(counts, sum(counts)), jaccard["edges"], **style)
         axes.set(title=_label(name), xlabel="Jaccard")
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter("{x:.0%}")
     for axes in grid[len(names) :]:
         axes.remove()
     return figure
@@ -173,7 +174,8 @@ def _agreement(summary: Summary) -> Figure | None:
             shares = np.divide(counts, max(1, sum(counts)))
             axes.stairs(shares, agreement["z_edges"], color=colour, label=name, linewidth=1.4)
         axes.set_title(title)
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.locator_params(axis="y", steps=[1, 2, 5])
+        axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(frameon=False, fontsize=8)
     return figure
 
@@ -205,7 +207,7 @@ def _priors(summary: Summary) -> Figure | None:
         labelled: list[int] = []
         for index in np.argsort(-abs(rate - prior))[:12]:
             if all(
-                abs(rate[index] - rate[i]) > 0.05 or abs(prior[index] - prior[i]) > 0.2
+                abs(rate[index] - rate[i]) > 0.05 or abs(prior[index] - prior[i]) > 0.3
                 for i in labelled
             ):
                 name = _label(f"{rows[index][1]['word']} | {rows[index][0]}")

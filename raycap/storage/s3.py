@@ -14,6 +14,7 @@ import boto3
 import botocore
 from botocore import exceptions as boto_errors
 from botocore.config import Config
+from botocore.handlers import add_expect_header
 
 from raycap.errors import InputError, StorageError, first_line
 from raycap.storage.backend import Claim, Entry, NotFound
@@ -57,6 +58,8 @@ class S3:
             self._client = session.client("s3", config=config)
         except (boto_errors.BotoCoreError, ValueError) as error:
             raise InputError(f"S3 settings: {first_line(error)}") from None
+        # botocore spins for ever if a connection breaks inside the answer to `Expect: 100-continue`.
+        self._client.meta.events.unregister("before-call.s3", add_expect_header)
         self._has_answered = False
 
     def read(self, location: str) -> bytes:
