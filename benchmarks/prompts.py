@@ -6,7 +6,8 @@ from pathlib import Path
 import raycap
 from benchmarks.measuring import parser
 from raycap.datasets.manifest import build_manifest
-from raycap.spec import DEFAULT_PROMPT, RunSpec
+from raycap.settings import DEFAULT_PROMPT
+from raycap.spec import RunSpec
 
 
 def main():

@@ -16,7 +16,8 @@ from benchmarks.measuring import RAYCAP, Checks, measure, parser
 from raycap.ablation.names import Ablation
 from raycap.datasets.manifest import build_manifest
 from raycap.runs.folder import RunFolder
-from raycap.spec import DEFAULT_MODEL, RunSpec
+from raycap.settings import DEFAULT_MODEL
+from raycap.spec import RunSpec
 from raycap.tasks.variant_files import load_scene
 
 ORIGINAL = "original"

@@ -12,7 +12,7 @@ import cv2
 from raycap.models.checkpoint import Checkpoint
 from raycap.models.engine import Engine
 from raycap.models.interface import Caption, Part, Reply
-from raycap.spec import CaptionSettings
+from raycap.settings import CaptionSettings
 
 SIDE = 64
 WORDS = ["red", "dog", "sink", "toilet", "white", "street", "clock", "man"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import fields
 from typing import Annotated, Any, Literal
 
 import yaml
@@ -10,9 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from raycap import storage
 from raycap.errors import InputError, suggest
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-DEFAULT_PROMPT = "What is in this image? Answer in one short sentence."
+from raycap.settings import CaptionSettings, Precision
 
 
 def split_names(value: Any) -> Any:
@@ -41,17 +40,6 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class CaptionSettings(Settings):
-    """With the weights, all that decides the caption of given pixels."""
-
-    model: Annotated[str, BeforeValidator(_as_text)] = DEFAULT_MODEL
-    prompt: Annotated[str, Field(max_length=4000)] | None = None
-    max_tokens: Annotated[int, Field(ge=1, le=1024)] = 40
-    beams: Annotated[int, Field(ge=1, le=32)] = 1
-    tiles: bool = False
-    precision: Annotated[Literal["exact", "fast"], BeforeValidator(_lower)] = "exact"
-
-
 class PoolBounds(Settings):
     """Upper bounds on the actor pools. Left out, a pool is sized from the cluster."""
 
@@ -59,13 +47,19 @@ class PoolBounds(Settings):
     captioners: Count | None = None
 
 
-class RunSpec(CaptionSettings):
+class RunSpec(Settings):
     images: Location
     out: Location
     text: Location | None = None
     instances: Location | None = None
     captions: Location | None = None
     groups: Location | None = None
+    model: Annotated[str, BeforeValidator(_as_text)] = CaptionSettings.model
+    prompt: Annotated[str, Field(max_length=4000)] | None = None
+    max_tokens: Annotated[int, Field(ge=1, le=1024)] = CaptionSettings.max_tokens
+    beams: Annotated[int, Field(ge=1, le=32)] = CaptionSettings.beams
+    tiles: bool = CaptionSettings.tiles
+    precision: Annotated[Precision, BeforeValidator(_lower)] = CaptionSettings.precision
     ablations: Names | None = None
     controls: bool = True
     categories: Names = ()
@@ -83,7 +77,7 @@ class RunSpec(CaptionSettings):
 
     @property
     def caption_settings(self) -> CaptionSettings:
-        return CaptionSettings(**self.model_dump(include=set(CaptionSettings.model_fields)))
+        return CaptionSettings(**{f.name: getattr(self, f.name) for f in fields(CaptionSettings)})
 
 
 def load_spec(spec: RunSpec | str | os.PathLike[str] | None, options: dict[str, Any]) -> RunSpec:

@@ -1,6 +1,8 @@
 """The captioners against transformers' own processor, `generate` and forward pass."""
 
+import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from benchmarks.random_models import save_tiny
 from raycap.errors import InputError
 from raycap.models.batching import Batched
 from raycap.models.engine import Engine
 from raycap.models.interface import Request
 from raycap.models.tiler import Tiler
-from raycap.spec import DEFAULT_MODEL, CaptionSettings
-from tests.helpers import cli, photo
-from tests.tiny_models import save_tiny
+from raycap.settings import DEFAULT_MODEL, CaptionSettings
+from tests.helpers import photo
 
 
 def with_variants(pixels, seed, count=4):
@@ -185,7 +187,7 @@ def test_the_path_for_other_processors_gives_the_same_captions(tiled, monkeypatc
 def test_fast_precision_stays_near_exact(tiled):
     engine, requests = tiled
     exact = engine.captioner().caption(requests)
-    fast = Engine(engine.checkpoint, engine.settings.model_copy(update={"precision": "fast"}))
+    fast = Engine(engine.checkpoint, replace(engine.settings, precision="fast"))
     known = [
         Request(r.size, r.original, r.variants, e.original)
         for r, e in zip(requests, exact, strict=True)
@@ -251,6 +253,13 @@ def test_a_setting_that_the_model_would_ignore_is_refused(tmp_path, options, mes
         Engine.resolve(CaptionSettings(model=save_tiny("vit-gpt2", tmp_path), **options))
 
 
+def test_a_model_that_writes_no_text_is_refused_before_it_is_loaded(tmp_path):
+    tf.ViTConfig(architectures=["ViTForImageClassification"]).save_pretrained(tmp_path)
+    tf.ViTImageProcessorPil().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="not an image captioner"):
+        Engine.resolve(CaptionSettings(model=tmp_path))
+
+
 def test_missing_weights_are_not_filled_with_random_ones(tmp_path):
     from safetensors.torch import load_file, save_file
 
@@ -263,7 +272,6 @@ def test_missing_weights_are_not_filled_with_random_ones(tmp_path):
 
 
 def test_the_engine_imports_without_ray():
-    script = (
-        "import sys; sys.modules['ray'] = None; import raycap.models.engine, raycap.models.smolvlm"
-    )
-    assert cli("-n1", "-r1", script, module="timeit").returncode == 0, sys.executable
+    modules = "raycap.models.engine, raycap.models.smolvlm, raycap.models.generic"
+    script = f"import sys, {modules}; print('ray' in sys.modules or 'raycap.spec' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 import raycap
+from benchmarks.random_models import save_tiny
 from benchmarks.trivial_captioner import DigestCaptioner
 from raycap import storage
 from raycap.errors import InputError, StorageError, TooManyFailures
 from raycap.runs.folder import RunFolder
 from tests.helpers import assert_same_rows, encoded, photo, run_trivial, stored_rows, write_dataset
 from tests.test_engine import Stock
-from tests.tiny_models import save_tiny
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 

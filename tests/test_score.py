@@ -94,3 +94,10 @@ def test_the_2016_study(data, tmp_path):
     assert set(supported) == {"c_over_b", "blackout_over_median"}
     assert "Unadjusted" in supported["c_over_b"]["notes"][0]
     assert summary["images"]["with_differing_originals"] == 591
+
+
+def test_a_table_of_errors_alone_still_gets_its_report(tmp_path):
+    PAIRS.assign(status="error", reason="lost").to_csv(tmp_path / "pairs.csv", index=False)
+    result = raycap.score(tmp_path / "pairs.csv", tmp_path / "out", metrics="jaccard")
+    assert (result.summary["results"], result.summary["images"]["failed"]) == ([], 2)
+    assert "lost" in (tmp_path / "out" / "report.html").read_text()

@@ -41,7 +41,8 @@ def _grow(start: str, examples: Sequence[Sequence[str]]) -> list[str]:
     for example in examples:
         for word, after in pairwise(example[example.index(start) :]):
             following[word][after] += 1
-    grown, word = [], start
+    grown: list[str] = []
+    word = start
     while following[word] and len(grown) < MAX_SIDE:
         choices = following[word]
         word = min(choices, key=lambda after: (-choices[after], after))

@@ -29,7 +29,7 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         problems[name] = problems.get(name, 0) + outside
     originals = ok.groupby("image_id", observed=True)["original"].nunique()
     language = study_language(folder, record, images)
-    answers = verdicts(ok, floor and floor["metrics"]["jaccard"])
+    answers = verdicts(ok, floor["metrics"]["jaccard"] if floor else None)
     if language["prior_reliance"]:
         answers.append(reliance_verdict(language["prior_reliance"]))
     return {

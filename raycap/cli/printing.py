@@ -10,9 +10,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from raycap.report.tables import Ranged
 from raycap.report.wording import effect_with_interval, figure, percent, with_interval
 
-CLOSING_ROWS = 60
+CLOSING_ROWS, CLOSING_WORDS = 60, 5
+RATES = ("prior", "original", "ablated")
 
 
 def as_json(document: Any) -> None:
@@ -66,6 +68,7 @@ def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
     if in_json:
         return as_json(found)
     _results(found["results"])
+    _kept_words(found["categories"])
     if floor := found["noise_floor"]:
         moved = floor["metrics"]
         others = ", ".join(f"{name} {moved[name]:.4f}" for name in moved if name != "changed")
@@ -118,3 +121,15 @@ def _results(results: list[dict[str, Any]]) -> None:
         print(f"{len(rows) - CLOSING_ROWS} more rows are in the report.")
     if has_controls:
         print("In brackets: the control, which hides the same area where there is no text.")
+
+
+def _kept_words(categories: list[dict[str, Any]]) -> None:
+    rows = [
+        [kept["ablation"], f"{row['word']} | {category['given']}"]
+        + [" ".join(Ranged.from_share(row[rate]).parts()) for rate in RATES]
+        for category in sorted(categories, key=lambda category: -category["images"])
+        for kept in category["kept"]
+        for row in kept["words"][:CLOSING_WORDS]
+    ]
+    if rows:
+        table(["ablation", "P(word | given)", *RATES], rows[: CLOSING_ROWS // 3], text_columns=2)

@@ -8,7 +8,8 @@ from raycap.errors import InputError
 from raycap.schema import GROUPS, ImageRecord
 from raycap.words import STOP_WORDS, words
 
-_STANDARD_SPELLING = {group.lower(): group for group in GROUPS}
+# In a summary, `all` stands for every group together.
+_STANDARD_SPELLING = {group.lower(): group for group in GROUPS} | {"all": "All"}
 
 
 def assign_group(image: ImageRecord, has_text: bool | None) -> None:

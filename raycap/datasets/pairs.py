@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def read_pairs(location: str) -> pa.Table:
     blank = [""] * len(table)
     text = {name: text_column(table, name) if name in table else blank for name in RESULTS.names}
     ids, names = _identify(table, location)
-    columns = {
+    columns: dict[str, list[Any]] = {
         "image_id": ids,
         "file_name": names,
         "group": [group_name(label) or "unknown" for label in text["group"]],
@@ -115,7 +116,7 @@ def _refuse_repeats(location: str, **columns: Sequence[str]) -> None:
 def attach_references(images: Sequence[ImageRecord], location: str) -> None:
     """Sets each image's references from a COCO captions file: by file name if both have one."""
     file = read_captions(location)
-    has_names = all(image.file_name for image in (*images, *file.images.values()))
+    has_names = all(i.file_name for i in images) and all(i.file_name for i in file.images.values())
     names = [image.file_name or image.image_id for image in images]
     found = [file.images.get(image.image_id) for image in images]
     if has_names or not any(found):

@@ -78,7 +78,7 @@ def _from_csv(text: str, location: str, choices: Sequence[tuple[str, ...]]) -> p
     lines = io.StringIO(text, newline="").readlines()
     start, separator = _find_header(lines, choices)
     # Tab-separated text is often written with no quoting, and then a quote mark is just a letter.
-    quotings = [csv.QUOTE_MINIMAL, csv.QUOTE_NONE] if separator == "\t" else [csv.QUOTE_MINIMAL]
+    quotings: list[Any] = [csv.QUOTE_MINIMAL, *[csv.QUOTE_NONE] * (separator == "\t")]
     for quoting in quotings:
         reader = csv.reader(
             lines[start:], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True

@@ -54,7 +54,7 @@ class Scorer:
         for name in self.signatures if names is None else names:
             metric = METRICS[name]
             rows = [i for i, found in enumerate(references) if found or not metric.needs_references]
-            columns = ([column[i] for i in rows] for column in (originals, ablated, references))
+            columns: list[Any] = [[c[i] for i in rows] for c in (originals, ablated, references)]
             values = np.full(len(originals), None, object)
             if rows:
                 values[rows] = np.asarray(metric.compute(self, *columns)).tolist()

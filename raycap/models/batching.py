@@ -18,7 +18,8 @@ class Batched:
     def caption(self, requests: Sequence[Request]) -> list[Reply]:
         jobs = [_Job(request) for request in requests]
         while waiting := [job for job in jobs if job.views_left]:
-            batch, room = [], self.size
+            batch: list[Request] = []
+            room = self.size
             for job in waiting:
                 if batch and job.views_left > room:
                     break

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from raycap.errors import InputError, first_line
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS_FILES = ["*.safetensors"]
 LEGACY_WEIGHTS_FILES = ["pytorch_model*.bin"]
+WRITES_TEXT = re.compile("ConditionalGeneration|CausalLM|EncoderDecoder|TextToText|Vision2Seq")
 # Entries of generation_config.json that leave greedy decoding plain.
 PLAIN_GENERATION = {
     *("bos_token_id", "eos_token_id", "pad_token_id", "max_length", "max_new_tokens", "use_cache"),
@@ -82,6 +84,9 @@ class Checkpoint:
             raise InputError(f"model {model}: it has no config.json")
         if not image_config:
             raise InputError(f"model {model}: not an image captioner (it has no image processor)")
+        classes = config.get("architectures") or []
+        if classes and not any(map(WRITES_TEXT.search, classes)):
+            raise InputError(f"model {model}: not an image captioner (it is a {classes[0]})")
         generation_config = read("generation_config.json")
         return cls(name, revision, is_local, is_chat, config, image_config, generation_config)
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+from PIL import Image
 
 from raycap.errors import InputError, first_line
 from raycap.models.batching import Batched
 from raycap.models.checkpoint import Checkpoint
 from raycap.models.interface import Captioner, Preprocessor
-from raycap.spec import DEFAULT_PROMPT, CaptionSettings
+from raycap.settings import DEFAULT_PROMPT, CaptionSettings
 
 # Views in one call of a captioner. Running out of memory lowers it.
 BATCH = {"cpu": 64, "cuda": 256}
@@ -33,13 +35,14 @@ class Engine:
             raise InputError(f"--prompt: model {settings.model} takes no prompt")
         if settings.prompt is None:
             prompt = DEFAULT_PROMPT if checkpoint.is_chat and checkpoint.takes_prompt else ""
-            settings = settings.model_copy(update={"prompt": prompt})
+            settings = replace(settings, prompt=prompt)
         return cls(checkpoint, settings)
 
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides the caption of given pixels."""
-        return {"revision": self.checkpoint.revision, **self.settings.model_dump(exclude={"model"})}
+        settings = {name: value for name, value in asdict(self.settings).items() if name != "model"}
+        return {"revision": self.checkpoint.revision, **settings}
 
     @property
     def is_tuned(self) -> bool:
@@ -105,11 +108,13 @@ class Engine:
         from raycap.models.prompting import Prompter
 
         try:
-            return Prompter(self.checkpoint, self.settings)
+            prompter = Prompter(self.checkpoint, self.settings)
+            prompter.inputs(Image.new("RGB", (64, 64)))  # or each image would fail by itself
+            return prompter
         except (OSError, ValueError, ImportError, AttributeError) as error:
             cause = first_line(error)
             raise InputError(
-                f"model {self.settings.model}: no usable processor ({cause})"
+                f"model {self.settings.model}: its processor or --prompt is unusable ({cause})"
             ) from error
 
     def _load_model(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from raycap.models.checkpoint import Checkpoint
-from raycap.spec import CaptionSettings
+from raycap.settings import CaptionSettings
 
 
 class Prompter:

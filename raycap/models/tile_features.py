@@ -2,55 +2,50 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raycap.models.interface import View
+from raycap.models.cores import Cores
+from raycap.models.interface import View, digests
 
 # Enough for an image whose variants arrive in several calls.
 REMEMBERED_TILES = 256
-GPU_BATCH = 32
+TILES_AT_ONCE = {"cpu": 1, "cuda": 32}
 
 
 class TileFeatures:
-    def __init__(self, tower: Callable[[Tensor], Tensor], device: torch.device) -> None:
-        self._tower = tower
-        self._on_cpu = device.type == "cpu"
-        self._remembered: OrderedDict[bytes, Tensor] = OrderedDict()
-        # A core to a tile beats all cores on each tile: no thread ever waits for another.
-        self._cores = torch.get_num_threads()
-        self._workers = ThreadPoolExecutor(self._cores, initializer=_use_one_thread)
+    def __init__(
+        self, tower: Callable[[Tensor], Tensor], cores: Cores, device: torch.device
+    ) -> None:
+        self._tower, self._cores, self._batch = tower, cores, TILES_AT_ONCE[device.type]
+        # By digest, from the least recently used: a batch's features, and the tile's place in it.
+        self._tiles: dict[bytes, tuple[Future[Tensor], int]] = {}
 
-    def of(self, views: Iterable[View]) -> dict[bytes, Tensor]:
-        """The features of every tile in `views`, by digest."""
+    def start(self, views: Iterable[View]) -> None:
+        """Begins to encode those of their tiles that are new."""
         tiles = {part.digest: part.array for view in views for part in view.values()}
-        new = [digest for digest in tiles if digest not in self._remembered]
-        self._remembered.update(zip(new, self._encode([tiles[d] for d in new]), strict=True))
-        features = {digest: self._remembered[digest] for digest in tiles}
-        for digest in tiles:
-            self._remembered.move_to_end(digest)
-        while len(self._remembered) > REMEMBERED_TILES:
-            self._remembered.popitem(last=False)
-        return features
+        new = [digest for digest in tiles if digest not in self._tiles]
+        for first in range(0, len(new), self._batch):
+            batch = new[first : first + self._batch]
+            encoded = self._cores.submit(self._encode, [tiles[digest] for digest in batch])
+            self._tiles |= {digest: (encoded, place) for place, digest in enumerate(batch)}
 
-    def _encode(self, tiles: Sequence[np.ndarray]) -> list[Tensor]:
-        size = 1 if self._on_cpu else GPU_BATCH
-        batches = [tiles[start : start + size] for start in range(0, len(tiles), size)]
-        spread = len(batches) - len(batches) % self._cores if self._on_cpu else 0
-        encoded = list(self._workers.map(self._encode_batch, batches[:spread]))
-        torch.set_num_threads(self._cores)  # the workers also lowered the process-wide default
-        encoded += map(self._encode_batch, batches[spread:])
-        return [features for batch in encoded for features in batch]
+    def of(self, view: View) -> Tensor:
+        """[image tokens, width], of a view that was started. Waits for it."""
+        found = (self._tiles[digest] for digest in digests(view))
+        return torch.cat([batch.result()[place] for batch, place in found])
 
-    def _encode_batch(self, tiles: Sequence[np.ndarray]) -> Tensor:
+    def tidy(self, wanted: Iterable[View]) -> None:
+        """Between calls: forgets what failed, and the oldest tiles that are not in `wanted`."""
+        for digest in (digest for view in wanted for digest in digests(view)):
+            if digest in self._tiles:
+                self._tiles[digest] = self._tiles.pop(digest)
+        latest = list(self._tiles.items())[-REMEMBERED_TILES:]
+        self._tiles = {d: t for d, t in latest if not t[0].cancelled() and not t[0].exception()}
+
+    def _encode(self, tiles: Sequence[np.ndarray]) -> Tensor:
         return self._tower(torch.from_numpy(np.stack(tiles)))
-
-
-def _use_one_thread() -> None:
-    torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next
-    torch.set_num_threads(1)

@@ -22,6 +22,7 @@ LOOPBACK_ONLY = {
 # Where the store is, which workers need too. Credentials are never forwarded.
 FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
 OBJECT_STORE_BYTES_PER_CPU = 400 << 20
+MAX_OBJECT_STORE = (8 if sys.platform == "linux" else 2) << 30  # Ray refuses more on macOS
 
 
 def is_embedded(address: str | None) -> bool:
@@ -54,7 +55,7 @@ def _start_embedded() -> None:
     import ray
     from ray._private import node, ray_constants
 
-    store_bytes = min(OBJECT_STORE_BYTES_PER_CPU * (os.cpu_count() or 1), 8 << 30)
+    store_bytes = min(OBJECT_STORE_BYTES_PER_CPU * (os.cpu_count() or 1), MAX_OBJECT_STORE)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     # Ray's API server asks the cloud metadata addresses what cloud it is on, even with the
     # dashboard and usage statistics off. Nothing here needs that process, so it is not started.

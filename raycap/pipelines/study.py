@@ -135,6 +135,12 @@ def _recording(folder: RunFolder, record: Record) -> Iterator[None]:
 def _announce(overview: dict[str, Any], backlog: Backlog) -> None:
     groups = ", ".join(f"{group} {count:,}" for group, count in overview["groups"].items())
     log.info("%s images (%s)", f"{overview['images']:,}", groups)
+    if unused := [name for name, count in overview["variants"].items() if not count]:
+        log.warning("No image has the region of: %.300s", ", ".join(unused))
+    if backlog.superseded:
+        log.warning(
+            "%d rows no longer fit the inputs, and moved to superseded/", backlog.superseded
+        )
     if backlog.kept or backlog.reused:
         log.info(
             "%d rows are stored, %d reused, %d to make",

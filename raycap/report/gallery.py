@@ -106,8 +106,8 @@ def _card(row: Row, label: str) -> Card:
 
 def mark_changes(original: str, ablated: str) -> tuple[Marked, Marked]:
     one, other = (re.findall(r"\w+\s*|\W\s*", text) for text in (original, ablated))
-    keys = ([piece.strip().lower() for piece in pieces] for pieces in (one, other))
-    spans = difflib.SequenceMatcher(None, *keys, autojunk=False).get_opcodes()
+    keys = [[piece.strip().lower() for piece in pieces] for pieces in (one, other)]
+    spans = difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_opcodes()
     before = [("".join(one[a:b]), kind != "equal") for kind, a, b, _, _ in spans if a < b]
     return before, [("".join(other[a:b]), kind != "equal") for kind, _, _, a, b in spans if a < b]
 

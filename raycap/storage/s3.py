@@ -58,7 +58,7 @@ class S3:
             self._client = session.client("s3", config=config)
         except (boto_errors.BotoCoreError, ValueError) as error:
             raise InputError(f"S3 settings: {first_line(error)}") from None
-        # botocore spins for ever if a connection breaks inside the answer to `Expect: 100-continue`.
+        # botocore spins for ever if a connection breaks inside its `100 Continue` answer.
         self._client.meta.events.unregister("before-call.s3", add_expect_header)
         self._has_answered = False
 

@@ -29,7 +29,9 @@ def rescore(rows: pa.Table, scorer: Scorer, references: Sequence[Sequence[str]])
         columns.pop(name, None)
     if outdated:
         originals, ablated = (rows[name].take(ok).to_pylist() for name in ("original", "ablated"))
-        scores = scorer.score(originals, ablated, [references[row] for row in ok], outdated)
+        scores = scorer.score(
+            originals, ablated, [references[row] for row in ok.tolist()], outdated
+        )
         for name, values in scores.items():
             column = np.full(len(rows), None, object)
             column[ok] = values

@@ -27,6 +27,7 @@ class Backlog:
     """Original captions that are paid for, by image key."""
     kept: int = 0
     reused: int = 0
+    superseded: int = 0
     changed: bool = False
     """Whether any stored file was altered."""
 
@@ -45,6 +46,7 @@ def reconcile(folder: RunFolder, plan: Plan, scorer: Scorer, reuse: RunFolder | 
         stale = shard.filter(pc.invert(wanted)).filter(pc.field("status") != "error")
         if len(stale):
             folder.add_shard(stale, SUPERSEDED)
+            backlog.superseded += len(stale)
             names = zip(stale["image_id"].to_pylist(), stale["ablation"].to_pylist(), strict=True)
             delete_variants(folder, list(names))
         folder.write(name, parquet_bytes(current))

@@ -1,4 +1,4 @@
-"""Tiny random-weight captioners of each family, saved as users' checkpoints are."""
+"""Random-weight captioners of each family, tiny by default, saved as users' checkpoints are."""
 
 import torch
 import transformers as tf
@@ -22,6 +22,15 @@ SIZE = {
     "initializer_range": 0.25,
 }
 VISION = SIZE | {"image_size": 32, "patch_size": 8}
+SMOLVLM_256M = {
+    "vision": {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12}
+    | {"num_attention_heads": 12, "image_size": 512, "patch_size": 16},
+    "text": {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+    | {"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49280}
+    | {"initializer_range": 0.04},
+    "longest_edge": 2048,
+    "scale_factor": 4,
+}
 SQUARE = {"height": 32, "width": 32}
 
 
@@ -42,25 +51,27 @@ def _tokenizer(extra=(), framed=False):
     return tokenizer
 
 
-def _llama(tokenizer):
-    return tf.LlamaConfig(vocab_size=len(tokenizer), num_key_value_heads=2, **SIZE, **IDS)
+def _llama(tokenizer, **size):
+    tiny = SIZE | {"vocab_size": len(tokenizer), "num_key_value_heads": 2}
+    return tf.LlamaConfig(**(tiny | size), **IDS)
 
 
-def _idefics3():
+def idefics3(vision=VISION, text=None, longest_edge=96, scale_factor=2):
     tokenizer = _tokenizer(["<image>", *IDEFICS_TOKENS])
     images = tf.Idefics3ImageProcessorPil(
-        size={"longest_edge": 96}, max_image_size={"longest_edge": 32}
+        size={"longest_edge": longest_edge}, max_image_size={"longest_edge": vision["image_size"]}
     )
     config = tf.Idefics3Config(
-        vision_config=VISION,
-        text_config=_llama(tokenizer).to_dict(),
+        vision_config=vision,
+        text_config=_llama(tokenizer, **(text or {})).to_dict(),
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
-        scale_factor=2,
+        scale_factor=scale_factor,
         pad_token_id=0,
     )
     model = tf.Idefics3ForConditionalGeneration(config)
     model.lm_head.weight.data[len(SPECIAL) + len(WORDS) :] = 0
-    return model, [tf.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=TEMPLATE)]
+    tokens = model.model.image_seq_len
+    return model, [tf.Idefics3Processor(images, tokenizer, tokens, chat_template=TEMPLATE)]
 
 
 def _llava():
@@ -112,7 +123,7 @@ def _vit_gpt2():
 
 
 FAMILIES = {
-    "idefics3": _idefics3,
+    "idefics3": idefics3,
     "llava": _llava,
     "blip": _blip,
     "git": _git,

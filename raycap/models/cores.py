@@ -1,0 +1,43 @@
+"""A worker for each core, computing alone.
+
+That beats all cores on each product: no thread waits for another, or for one that a neighbouring
+process has pushed off its core. A GPU is fed by one worker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+class Cores:
+    """Tasks start in order, so one may wait for any that was submitted before it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._threads = torch.get_num_threads()
+        workers = self._threads if device.type == "cpu" else 1
+        self._pool = ThreadPoolExecutor(workers, initializer=_use_one_thread)
+        self._submitted: list[Future[Any]] = []
+
+    def __enter__(self) -> Cores:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Leaves nothing running, also after a failure."""
+        wait([task for task in self._submitted if not task.cancel()])
+        self._submitted.clear()
+        torch.set_num_threads(self._threads)  # the workers also lowered the process-wide default
+
+    def submit(self, task: Callable[..., T], *arguments: Any) -> Future[T]:
+        self._submitted.append(self._pool.submit(torch.inference_mode()(task), *arguments))
+        return self._submitted[-1]
+
+
+def _use_one_thread() -> None:
+    torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next
+    torch.set_num_threads(1)

@@ -1,0 +1,181 @@
+"""Reads and writes the files of one run."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from raycap import storage
+from raycap.errors import InputError, first_line
+from raycap.schema import FORMAT_VERSION, MANIFEST, ImageRecord, Instance, TextBox
+
+RECORD, SUMMARY, REPORT = "run.json", "summary.json", "report.html"
+MANIFEST_FILE = "manifest.parquet"
+RESULTS, SUPERSEDED = "results", "superseded"
+OWN_NAMES = (SUMMARY, REPORT, MANIFEST_FILE, f"{RESULTS}/", "priors/")
+SHARDS_AHEAD = 8
+MANIFEST_GROUP = 2048
+
+
+def _no_claim() -> None:
+    raise AssertionError("a run folder is written only inside `writing()`")
+
+
+class RunFolder:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.location = storage.absolute(location)
+        self._check_claim: storage.Claim = _no_claim
+        self._next_shard: dict[str, int] = {}
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> RunFolder:
+        """A run that must exist already."""
+        folder = cls(location)
+        folder.stored_record()
+        return folder
+
+    def path(self, *names: str) -> str:
+        return storage.join(self.location, *names)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with storage.claim(self.location) as self._check_claim:
+            try:
+                yield
+            finally:
+                self._check_claim = _no_claim
+
+    def refuse_foreign_files(self) -> None:
+        """For a folder with no record: raycap overwrites nothing that it did not write."""
+        for entry in storage.files_under(self.location):
+            if entry.name.startswith(OWN_NAMES):
+                raise InputError(
+                    f"{self.location}: not a run, but holds {entry.name}; choose a new --out"
+                )
+
+    def write(self, name: str, data: bytes, *, only_if_new: bool = False) -> None:
+        self._check_claim()
+        storage.write(self.path(name), data, only_if_new=only_if_new)
+
+    def delete(self, name: str) -> None:
+        self._check_claim()
+        storage.delete(self.path(name))
+
+    def write_json(self, name: str, document: dict[str, Any]) -> None:
+        text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
+        self.write(name, f"{text}\n".encode())
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        data = storage.read_if_present(self.path(name))
+        try:
+            return None if data is None else json.loads(data)
+        except ValueError as error:
+            raise InputError(f"{self.path(name)}: not valid JSON ({error})") from None
+
+    def record(self) -> dict[str, Any] | None:
+        if (record := self.read_json(RECORD)) is None:
+            return None
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+            raise InputError(f"{self.path(RECORD)}: not written by raycap")
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.path(RECORD)}: written by a newer raycap; upgrade to read it")
+        return record
+
+    def stored_record(self) -> dict[str, Any]:
+        if (record := self.record()) is None:
+            raise InputError(f"{self.location}: not a raycap run (it has no {RECORD})")
+        return record
+
+    def shard_names(self, kind: str = RESULTS) -> list[str]:
+        found = storage.files_under(self.path(kind))
+        return sorted(f"{kind}/{entry.name}" for entry in found if entry.name.endswith(".parquet"))
+
+    def shards(
+        self, kind: str = RESULTS, columns: Sequence[str] | None = None
+    ) -> Iterator[tuple[str, pa.Table]]:
+        """A few at a time, so that a run of any size can be read."""
+        names = self.shard_names(kind)
+        with ThreadPoolExecutor(SHARDS_AHEAD) as pool:
+            for start in range(0, len(names), SHARDS_AHEAD):
+                some = names[start : start + SHARDS_AHEAD]
+                tables = pool.map(lambda name: self.read_table(name, columns), some)
+                yield from zip(some, tables, strict=True)
+
+    def add_shard(self, table: pa.Table, kind: str = RESULTS) -> None:
+        if kind not in self._next_shard:
+            numbers = re.findall(r"part-(\d+)\.parquet", " ".join(self.shard_names(kind)))
+            self._next_shard[kind] = max(map(int, numbers), default=-1) + 1
+        name = f"{kind}/part-{self._next_shard[kind]:06d}.parquet"
+        self.write(name, parquet_bytes(table), only_if_new=True)
+        self._next_shard[kind] += 1
+
+    def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        return self._parquet(name).read(columns)
+
+    def _parquet(self, name: str) -> pq.ParquetFile:
+        try:
+            return pq.ParquetFile(pa.BufferReader(storage.read(self.path(name))))
+        except pa.ArrowException as error:
+            raise InputError(f"{self.path(name)}: damaged ({first_line(error)})") from None
+
+    def captions(self, ablation: str | None = None) -> dict[str, str]:
+        """By image id, the original captions, or else those after one ablation."""
+        column = "ablated" if ablation else "original"
+        found: dict[str, str] = {}
+        for _, shard in self.shards(columns=["image_id", "ablation", "status", column]):
+            wanted = pc.field(column).is_valid() & (pc.field("status") != "error")
+            if ablation:
+                wanted &= (pc.field("ablation") == ablation) & (pc.field("status") == "ok")
+            rows = shard.filter(wanted)
+            found.update(zip(rows["image_id"].to_pylist(), rows[column].to_pylist(), strict=True))
+        return dict(sorted(found.items()))
+
+    def write_manifest(self, images: Sequence[ImageRecord]) -> None:
+        buffer = io.BytesIO()
+        with pq.ParquetWriter(buffer, MANIFEST, compression="zstd") as writer:
+            for start in range(0, len(images), MANIFEST_GROUP):
+                group = images[start : start + MANIFEST_GROUP]
+                columns = {f.name: [getattr(i, f.name) for i in group] for f in fields(ImageRecord)}
+                writer.write_table(pa.table(columns, schema=MANIFEST))
+        self.write(MANIFEST_FILE, buffer.getvalue())
+
+    def images(
+        self, *, without: Collection[str] = (), only: Iterable[str] | None = None
+    ) -> dict[str, ImageRecord]:
+        """The manifest by image id, less the fields in `without`."""
+        columns = [name for name in MANIFEST.names if name not in without]
+        wanted = None if only is None else set(only)
+        found: dict[str, ImageRecord] = {}
+        for batch in self._parquet(MANIFEST_FILE).iter_batches(MANIFEST_GROUP, columns=columns):
+            if wanted is not None:
+                batch = batch.filter(pa.array([i in wanted for i in batch["image_id"].to_pylist()]))
+            found |= {row["image_id"]: _image_record(row) for row in batch.to_pylist()}
+        return found
+
+
+def _image_record(row: dict[str, Any]) -> ImageRecord:
+    row["sizes"] = [tuple(size) for size in row.get("sizes", [])]
+    row["boxes"] = [TextBox(**box) for box in row.get("boxes", [])]
+    row["instances"] = [
+        Instance(found["category"], [np.array(p) for p in found["polygons"]], found["rle"])
+        for found in row.get("instances", [])
+    ]
+    return ImageRecord(**row)
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd")
+    return buffer.getvalue()

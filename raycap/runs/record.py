@@ -1,0 +1,58 @@
+"""run.json: what a run was asked to do, and whether a new request may continue it."""
+
+from __future__ import annotations
+
+import math
+import platform
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+import raycap
+from raycap.schema import FORMAT_VERSION
+
+LIBRARIES = (
+    *("ray", "torch", "transformers", "tokenizers", "pillow", "opencv-python-headless"),
+    *("pycocotools", "numpy", "pandas", "pyarrow", "scipy"),
+)
+ANNOTATION_FILES = ("text", "instances", "captions", "groups")
+
+Record = dict[str, Any]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def new_record(kind: str, **details: Any) -> Record:
+    versions = {"raycap": raycap.__version__, "python": platform.python_version()}
+    for library in LIBRARIES:
+        found = next(iter(metadata.distributions(name=library)), None)
+        versions[library] = found.version if found else "not installed"
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "state": "running",
+        "started": now(),
+        **details,
+        "versions": versions,
+    }
+
+
+def differences(stored: Record, asked: Record) -> list[str]:
+    """What stops `asked` from continuing `stored`. More images or ablations do not."""
+    if stored["kind"] != asked["kind"]:
+        return [f"it was made by `raycap {stored['kind']}`"]
+    old, new = (record["spec"] | record["model"] for record in (stored, asked))
+    fixed = ["images", "seed", *(name for name in asked["model"] if name != "name")]
+    fixed += [name for name in ANNOTATION_FILES if old[name] is not None]
+    changed = [name for name in fixed if old[name] != new[name]]
+    if (new["limit"] or math.inf) < min(old["limit"] or math.inf, stored["images"]):
+        changed.append("limit")
+    changed += [name for name in ("holds", "lacks") if not set(new[name]) <= set(old[name])]
+    if new["categories"] and not set(new["categories"]) >= set(old["categories"] or ["all"]):
+        changed.append("categories")
+    found = [f"{name} was {old[name]!r}, now {new[name]!r}" for name in changed]
+    if dropped := [name for name in stored["ablations"] if name not in asked["ablations"]]:
+        found.append(f"ablations no longer asked for: {', '.join(dropped):.200}")
+    return found

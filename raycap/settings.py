@@ -1,0 +1,22 @@
+"""How an image is captioned. Apart from the run's spec, so that the engine needs no more."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DEFAULT_PROMPT = "What is in this image? Answer in one short sentence."
+
+Precision = Literal["exact", "fast"]
+
+
+@dataclass(frozen=True)
+class CaptionSettings:
+    """With the weights, all that decides the caption of given pixels."""
+
+    model: str = DEFAULT_MODEL
+    prompt: str | None = None
+    """None: DEFAULT_PROMPT for a chat model, and no prompt for others."""
+    max_tokens: int = 40
+    beams: int = 1
+    tiles: bool = False
+    precision: Precision = "exact"
