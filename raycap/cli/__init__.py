@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import sys
@@ -41,6 +42,8 @@ def _root(
 
 def main() -> NoReturn:
     _hide_native_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("raycap")
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)

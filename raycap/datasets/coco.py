@@ -18,6 +18,7 @@ from pycocotools import mask as coco_mask
 from raycap.datasets.files import parse_json, read_unpacked
 from raycap.errors import InputError
 from raycap.schema import Instance, TextBox
+from raycap.words import words
 
 KINDS = {"text": "COCO-Text", "instances": "COCO instances", "captions": "COCO captions"}
 # pycocotools walks each edge of a polygon, so a wild coordinate would take all memory.
@@ -181,7 +182,7 @@ def _text_box(entry: dict[str, Any], image: AnnotatedImage, _: Counter[str]) -> 
     if width == 0 or height == 0:
         raise _Unusable("boxes with no area")
     text = str(entry.get("utf8_string") or "")
-    legible = str(entry.get("legibility", "legible")).lower() == "legible"
+    legible = words(str(entry.get("legibility") or "legible")) == ["legible"]
     return TextBox(x, y, width, height, legible, text)
 
 

@@ -39,6 +39,10 @@ def read_pairs(location: str) -> pa.Table:
     blank = [""] * len(table)
     text = {name: text_column(table, name) if name in table else blank for name in RESULTS.names}
     ids, names = _identify(table, location)
+    if any(text["ablation"]) and "" in text["ablation"]:  # such as a row of totals
+        raise InputError(
+            f"{location}: the row of {ids[text['ablation'].index('')]!r} has no ablation"
+        )
     columns: dict[str, list[Any]] = {
         "image_id": ids,
         "file_name": names,

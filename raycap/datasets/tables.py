@@ -97,6 +97,8 @@ def _from_csv(text: str, location: str, choices: Sequence[tuple[str, ...]]) -> p
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise InputError(f"{location}, line {line}: more cells than the header has columns")
+        if len(cells) == 1 < len(header):
+            raise InputError(f"{location}, line {line}: {cells[0]!r:.40} is not a row of the table")
     padding = [""] * len(header)
     body = [(cells + padding)[: len(header)] for _, cells in rows if cells != header]
     table = pd.DataFrame(body, columns=header, dtype=object)
