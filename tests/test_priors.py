@@ -174,7 +174,7 @@ def reliance(random, images, kept, hidden, there):
     records = {
         i: ImageRecord(i, "", categories=["toilet", *["sink"] * has]) for i, has in has_sink.items()
     }
-    priors = Priors.of(WordCounts.of(["a toilet and a sink", "a toilet", "a dog"]))
+    priors = Priors.of(WordCounts.of(["a toilet and a sink", "a toilet bowl", "a dog"]))
 
     def said(chance):
         return {i: "a sink" if random.random() < chance else "a room" for i in has_sink}

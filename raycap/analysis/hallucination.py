@@ -79,7 +79,10 @@ def companion_objects(cue: str, names: ObjectNames, priors: Priors) -> dict[str,
     together, found = priors.together(given), {}
     for category, spellings in names.names.items():
         word = max(spellings, key=lambda name: together.get(name, 0))
-        if category != cue and word in together and set(word.split()).isdisjoint(given.split()):
+        # The bowl beside "toilet" is mostly "toilet bowl", and no second object.
+        is_compound = names.is_name(f"{given} {word}") or names.is_name(f"{word} {given}")
+        is_other = category != cue and set(word.split()).isdisjoint(given.split())
+        if is_other and word in together and not is_compound:
             prior = together[word] / priors.counts[given]
             if prior >= LEAST_PRIOR and prior > priors.counts[word] / priors.captions:
                 found[category] = prior

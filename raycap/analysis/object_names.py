@@ -159,6 +159,9 @@ class ObjectNames:
         self._first_words = {form[0] for form in self._meaning}
         self.mentions = lru_cache(maxsize=1 << 17)(self._mentions)
 
+    def is_name(self, phrase: str) -> bool:
+        return tuple(phrase.split()) in self._meaning
+
     def _mentions(self, caption: str) -> tuple[str, ...]:
         """The category of each mention, in order. The longest name wins."""
         said, found, at = (*words(caption), ""), [], 0

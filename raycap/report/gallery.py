@@ -138,7 +138,9 @@ def _pictures(scene: Scene, ablation: str) -> tuple[str, ...]:
     variant, region = scene.variant(Ablation.parse(ablation))
     height, width = region.mask.shape
     size = [max(1, round(side * min(1, SIDE / max(width, height)))) for side in (width, height)]
-    mask = cv2.resize(region.mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
+    # The line goes around the smaller side, so that it covers neither small text nor a kept object.
+    smaller = region.mask if region.area < 0.5 else ~region.mask
+    mask = cv2.resize(smaller.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
     grown = cv2.dilate(mask.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
 
     def picture(pixels: Pixels) -> str:
