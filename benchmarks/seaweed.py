@@ -48,7 +48,7 @@ class Seaweed:
 
         self.start()
         self.proxy = FaultyProxy(endpoint_port(), self.port)
-        config = Config(retries={"total_max_attempts": 1})
+        config = Config(retries={"mode": "standard", "total_max_attempts": 5})
         self._client = boto3.client(
             "s3", endpoint_url=f"http://127.0.0.1:{self.port}", config=config
         )

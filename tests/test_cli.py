@@ -82,7 +82,14 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
     command = [sys.executable, "-m", TRIVIAL, "run", *flags(options)]
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         shards = max(1, len(folder.shard_names()))
-        driver = psutil.Popen(command, env=os.environ | slow, stderr=subprocess.PIPE, text=True)
+        driver = psutil.Popen(
+            command,
+            env=os.environ | slow,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A test run started in the background inherits an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
         wait_for(lambda shards=shards: len(folder.shard_names()) > shards)
         assert_keeps_to_this_machine(driver)
         # Ray's two agents outlive a killed driver by a minute, and then end by themselves.

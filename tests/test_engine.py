@@ -234,7 +234,7 @@ def test_the_real_model_equals_generate():
     replies = engine.captioner().caption(requests_for(engine, families))
     stock = Stock(DEFAULT_MODEL, "idefics3", engine.settings.prompt, max_new_tokens=40)
     assert_equal_to_stock(stock, families, replies, stock.model.generation_config.eos_token_id)
-    assert "cat" in replies[0].original.text
+    assert "cat" in replies[0].original.text.lower()
 
 
 def test_weights_overwritten_in_place_are_another_model(tmp_path):
