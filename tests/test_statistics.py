@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
@@ -120,6 +120,7 @@ def test_pairs_without_a_control_are_left_out_and_counted():
     assert sum(e["n"] for (by, _), e in effects.items() if by == "size") == 45
 
 
+@settings(max_examples=12)  # statsmodels collects garbage at each call
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
 def test_holm(p_values):
     assert intervals.holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
