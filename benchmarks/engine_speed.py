@@ -1,4 +1,4 @@
-"""The captioner alone against stock `generate`, on random weights of SmolVLM-256M's size.
+"""The captioner alone against stock `generate`, on full-size random weights.
 
 It needs no Ray, no download and no data, and uses a GPU if there is one. Captions have a fixed
 length. Both sides are handed prepared pixels, and stock gets its best batch size.
@@ -10,39 +10,46 @@ import time
 
 import numpy as np
 import torch
+from PIL import Image
 
-from benchmarks.random_models import SMOLVLM_256M, idefics3
-from raycap.models.engine import Engine
+from benchmarks.checks import Checks
+from benchmarks.random_models import FAMILIES, FULL_SIZE
+from raycap.models.engine import resolve_engine
 from raycap.models.interface import Request
+from raycap.models.prompting import Prompter
 from raycap.settings import CaptionSettings
 
 VARIANTS, TOKENS = 6, 14
 
 
-def requests_of(engine, images, seed):
+def requests_of(preprocessor, images, seed):
     random, requests = np.random.default_rng(seed), []
     for _ in range(images):
-        pixels = random.integers(0, 256, (480, 640, 3), np.uint8)
-        original, view_of = engine.preprocessor().prepare(pixels)
+        coarse = Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8))
+        original, view_of = preprocessor.prepare(pixels := np.asarray(coarse.resize((640, 480))))
         variants = []
         for y, x in random.integers(0, 400, (VARIANTS, 2)):
             variant = pixels.copy()
             variant[y : y + 30, x : x + 80] = 0
             variants.append(view_of(variant))
-        requests.append(Request((640, 480), original, variants))
+        requests.append(Request(original, variants))
     return requests
 
 
 @torch.inference_mode()
 def stock(model, prompt, requests, batch):
-    tiles = [view["global"].array for r in requests for view in (r.original, *r.variants)]
-    written = []
-    for start in range(0, len(tiles), batch):
-        pixels = torch.tensor(np.stack(tiles[start : start + batch])).to(model.device)
-        pixels = (pixels.permute(0, 3, 1, 2)[:, None] / 255 - 0.5) / 0.5
-        ids = prompt.expand(len(pixels), -1).to(model.device)
-        output = model.generate(input_ids=ids, pixel_values=pixels, max_new_tokens=TOKENS)
-        written += map(tuple, output[:, -TOKENS:].tolist())
+    views, written = [view for r in requests for view in (r.original, *r.variants)], []
+    for start in range(0, len(views), batch):
+        arrays = [
+            part.array for view in views[start : start + batch] for part in view.parts.values()
+        ]
+        if prompt is None:
+            inputs = {"pixel_values": torch.tensor(np.concatenate(arrays)).to(model.device)}
+        else:
+            tiles = torch.tensor(np.stack(arrays)).to(model.device).permute(0, 3, 1, 2)[:, None]
+            ids = prompt.expand(len(tiles), -1).to(model.device)
+            inputs = {"input_ids": ids, "pixel_values": (tiles / 255 - 0.5) / 0.5}
+        written += map(tuple, model.generate(**inputs, max_new_tokens=TOKENS)[:, -TOKENS:].tolist())
     return written
 
 
@@ -52,37 +59,50 @@ def timed(work, *arguments):
     return time.perf_counter() - started, result
 
 
-def main():
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    on_gpu = device == "cuda"
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--images", type=int, default=128 if on_gpu else 2)
-    arguments.add_argument("--batches", type=int, nargs="+", default=[64, 256] if on_gpu else [14])
-    args = arguments.parse_args()
+def compare(family, device, images, batches):
+    """Captions a second of raycap and of stock, and the share that are equal."""
     torch.manual_seed(0)
-    model, (processor,) = idefics3(**SMOLVLM_256M)
+    model, preprocessors = FAMILIES[family](**FULL_SIZE[family])
     model.generation_config.eos_token_id = None
     with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(folder)
-        processor.save_pretrained(folder)
-        engine = Engine.resolve(CaptionSettings(model=folder, max_tokens=TOKENS))
-        captioner = engine.captioner(device)
-        content = [{"type": "image"}, {"type": "text", "text": engine.settings.prompt}]
-        text = processor.apply_chat_template([{"role": "user", "content": content}])
-        blank = np.zeros((480, 640, 3), np.uint8)
-        prompt = processor(images=[blank], text=text, do_image_splitting=False, return_tensors="pt")
-        prompt, model = prompt["input_ids"], model.to(device).eval()
-        requests = requests_of(engine, args.images, 1)
-        if on_gpu:
-            captioner.caption(warm_up := requests_of(engine, 8, 0))
-            stock(model, prompt, warm_up, args.batches[0])
-        seconds, replies = timed(captioner.caption, requests)
-    best, expected = min(timed(stock, model, prompt, requests, batch) for batch in args.batches)
+        for part in (model, *preprocessors):
+            part.save_pretrained(folder)
+        engine = resolve_engine(CaptionSettings(model=folder, max_tokens=TOKENS))
+        captioner, preprocessor, prompt = engine.captioner(device), engine.preprocessor(), None
+        if engine.is_tuned:
+            blank = Image.new("RGB", (640, 480))
+            prompt = Prompter(engine.checkpoint, engine.settings).inputs([blank])["input_ids"]
+    model, requests = model.to(device).eval(), requests_of(preprocessor, images, 1)
+    if device == "cuda":
+        captioner.caption(warm_up := requests_of(preprocessor, 32, 0))
+        stock(model, prompt, warm_up, batches[0])
+    seconds, replies = timed(captioner.caption, requests)
+    best, expected = min(timed(stock, model, prompt, requests, batch) for batch in batches)
     ours = [caption.tokens for reply in replies for caption in (reply.original, *reply.variants)]
+    assert len(set(ours)) > 1, "these weights ignore the image"
     equal = np.mean([a == b for a, b in zip(ours, expected, strict=True)])
-    print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}, {len(ours)} captions")
-    print(f"stock {len(ours) / best:.2f}/s, raycap {len(ours) / seconds:.2f}/s")
-    print(f"speed-up {best / seconds:.2f}, {equal:.0%} of captions equal")
+    return len(ours) / seconds, len(ours) / best, equal
+
+
+def main():
+    on_gpu = torch.cuda.is_available()
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("families", nargs="*", default=["idefics3"], help=", ".join(FULL_SIZE))
+    arguments.add_argument("--images", type=int, default=128 if on_gpu else 4)
+    arguments.add_argument(
+        "--batches", type=int, nargs="+", default=[64, 256] if on_gpu else [14, 28]
+    )
+    args, checks = arguments.parse_args(), Checks()
+    print(torch.cuda.get_device_name() if on_gpu else "CPU")
+    for family in args.families:
+        ours, theirs, equal = compare(
+            family, "cuda" if on_gpu else "cpu", args.images, args.batches
+        )
+        print(f"{family}: raycap {ours:.2f} captions a second, stock {theirs:.2f}")
+        target = 1.5 if family != "idefics3" else 3 if on_gpu else 2.5
+        checks.at_least("  speed-up", ours / theirs, target)
+        checks.at_least("  share of captions equal", equal, 0.98)
+    checks.finish()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.measuring import RAYCAP, Checks, measure, parser
+from benchmarks.checks import Checks
+from benchmarks.measuring import RAYCAP, measure, parser
 
 PEER = """
 import json, sys

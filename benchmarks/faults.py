@@ -13,8 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.checks import Checks
 from benchmarks.loopback import stay_on_loopback, wait_for
-from benchmarks.measuring import Checks, parser
+from benchmarks.measuring import parser
 from benchmarks.seaweed import BUCKET, Seaweed
 
 FAULTS = ["kill driver", "kill actor", "kill node", "restart S3", "slow S3", "503 from S3"]

@@ -11,7 +11,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import raycap
-from benchmarks.measuring import RAYCAP, Checks, measure, parser
+from benchmarks.checks import Checks
+from benchmarks.measuring import RAYCAP, measure, parser
 from raycap.pipelines.cluster import ray_session
 from raycap.words import STOP_WORDS, words
 

@@ -31,7 +31,23 @@ SMOLVLM_256M = {
     "longest_edge": 2048,
     "scale_factor": 4,
 }
-SQUARE = {"height": 32, "width": 32}
+TINY_GPT2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25}
+WIDE = {"initializer_range": 0.05}
+FULL_SIZE = {
+    "idefics3": SMOLVLM_256M,
+    "blip": {
+        "text": {"vocab_size": 30524, "num_attention_heads": 12} | WIDE,
+        "vision": {"image_size": 384} | WIDE,
+    },
+    "vit-gpt2": {"text": {"vocab_size": 50257} | WIDE, "vision": {"image_size": 224} | WIDE},
+}
+
+
+def _square(vision):
+    return dict.fromkeys(("height", "width"), vision["image_size"])
+
+
+SQUARE = _square(VISION)
 
 
 def _tokenizer(extra=(), framed=False):
@@ -94,11 +110,12 @@ def _llava():
     return model, [processor]
 
 
-def _blip():
+def blip(text=SIZE, vision=VISION):
     tokenizer = _tokenizer(framed=True)
-    text = SIZE | IDS | {"vocab_size": len(tokenizer), "sep_token_id": 2}
-    config = tf.BlipConfig(text_config=text, vision_config=VISION, initializer_range=0.25)
-    processor = tf.BlipProcessor(tf.BlipImageProcessorPil(size=SQUARE), tokenizer)
+    text = {"vocab_size": len(tokenizer), "sep_token_id": 2} | IDS | text
+    spread = text["initializer_range"]
+    config = tf.BlipConfig(text_config=text, vision_config=vision, initializer_range=spread)
+    processor = tf.BlipProcessor(tf.BlipImageProcessorPil(size=_square(vision)), tokenizer)
     return tf.BlipForConditionalGeneration(config), [processor]
 
 
@@ -109,25 +126,23 @@ def _git():
     return tf.GitForCausalLM(config), [tf.GitProcessor(images, tokenizer)]
 
 
-def _vit_gpt2():
+def vit_gpt2(text=TINY_GPT2, vision=VISION):
     tokenizer = _tokenizer()
-    decoder = tf.GPT2Config(
-        vocab_size=len(tokenizer), n_embd=32, n_layer=2, n_head=4, initializer_range=0.25, **IDS
-    )
+    decoder = tf.GPT2Config(**{"vocab_size": len(tokenizer)} | text, **IDS)
     config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
-        tf.ViTConfig(**VISION), decoder
+        tf.ViTConfig(**vision), decoder
     )
     model = tf.VisionEncoderDecoderModel(config)
     model.generation_config.update(decoder_start_token_id=1, **IDS)
-    return model, [tf.ViTImageProcessorPil(size=SQUARE), tokenizer]
+    return model, [tf.ViTImageProcessorPil(size=_square(vision)), tokenizer]
 
 
 FAMILIES = {
     "idefics3": idefics3,
     "llava": _llava,
-    "blip": _blip,
+    "blip": blip,
     "git": _git,
-    "vit-gpt2": _vit_gpt2,
+    "vit-gpt2": vit_gpt2,
 }
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.measuring import RAYCAP, Checks, measure, parser
+from benchmarks.checks import Checks
+from benchmarks.measuring import RAYCAP, measure, parser
 from raycap.report.gallery import PICTURE_BYTES
 
 ROWS, ABLATIONS = 1_000_000, 10

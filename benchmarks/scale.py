@@ -15,8 +15,9 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
 from pathlib import Path
 
+from benchmarks.checks import Checks
 from benchmarks.loopback import stay_on_loopback
-from benchmarks.measuring import Checks, measure, parser
+from benchmarks.measuring import measure, parser
 from benchmarks.seaweed import BUCKET, Seaweed
 from benchmarks.trivial_captioner import Thumbnails, TrivialEngine
 from raycap import storage
@@ -99,7 +100,7 @@ def bare_pool_rate(count):
 
 def growth_of_workers(measured):
     """Each stage's largest process in the last third of the run, over the first third."""
-    samples = [s for _, s in measured.samples if sum("MapWorker" in name for name in s) == 4]
+    samples = [s for _, s in measured.samples if sum("MapWorker" in name for name in s) == 3]
     third = len(samples) // 3
     stages = [name for name in samples[0] if "MapWorker" in name]
     peaks = [
@@ -137,7 +138,7 @@ def main():
                 medium, (largest, _, command) = largest, through_the_graph(TRAIN2014, "full")
                 growth = largest.seconds / TRAIN2014 / (medium.seconds / 8000)
                 checks.at_most("whole time an image, 83,000 over 8,000", growth, 1.2)
-                print(f"repeating that finished run: {measure(command).seconds:.0f} s")
+                checks.at_most("repeating that finished run, s", measure(command).seconds, 10)
                 print(
                     f"report: {storage.size(f's3://{BUCKET}/runs/full/report.html') / 1e6:.1f} MB"
                 )

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.measuring import RAYCAP, Checks, measure, parser
+from benchmarks.checks import Checks
+from benchmarks.measuring import RAYCAP, measure, parser
 from raycap.ablation.names import Ablation
 from raycap.datasets.manifest import build_manifest
 from raycap.runs.folder import RunFolder

@@ -9,21 +9,18 @@ from dataclasses import dataclass
 
 import cv2
 
-from raycap.models.checkpoint import Checkpoint
 from raycap.models.engine import Engine
-from raycap.models.interface import Caption, Part, Reply
+from raycap.models.interface import Caption, Part, Reply, View, WholeImages, size_of
 from raycap.settings import CaptionSettings
 
 SIDE = 64
 WORDS = ["red", "dog", "sink", "toilet", "white", "street", "clock", "man"]
 
 
-class Thumbnails:
-    def prepare(self, original):
-        return self.view(original), self.view
-
-    def view(self, pixels):
-        return {"tile": Part.of(cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA))}
+class Thumbnails(WholeImages):
+    def view(self, pixels, prompt=None):
+        tile = cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+        return View({"tile": Part.of(tile)}, size_of(pixels), prompt)
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,8 @@ class DigestCaptioner:
         ]
 
     def _caption(self, view):
-        tokens = tuple(byte % len(WORDS) for byte in view["tile"].digest[:6])
-        return Caption(" ".join(WORDS[token] for token in tokens), tokens, False, -sum(tokens))
+        tokens = tuple(byte % len(WORDS) for byte in view.parts["tile"].digest[:6])
+        return Caption(" ".join(WORDS[token] for token in tokens), tokens, False, (-sum(tokens),))
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,7 @@ class TrivialEngine(Engine):
 
     @classmethod
     def of(cls, settings=None, **fields):
-        checkpoint = Checkpoint("trivial", "1", True, False, {}, {}, {})
-        return cls(checkpoint, settings or CaptionSettings(), **fields)
+        return cls(settings or CaptionSettings(), "1", **fields)
 
     def preprocessor(self):
         return Thumbnails()
@@ -63,13 +59,14 @@ class TrivialEngine(Engine):
 
 def main():
     import raycap.cli
+    import raycap.models.engine
     import raycap.runs.committer
 
     inner = DigestCaptioner(float(os.environ.get("TRIVIAL_SECONDS_PER_IMAGE", 0)))
     tiles = int(os.environ.get("TRIVIAL_TILES_PER_PACKET", TrivialEngine.tiles_per_packet))
     if every := os.environ.get("TRIVIAL_SHARD_SECONDS"):
         raycap.runs.committer.SHARD_EVERY_S = float(every)
-    Engine.resolve = lambda settings: TrivialEngine.of(
+    raycap.models.engine.resolve_engine = lambda settings, **_: TrivialEngine.of(
         settings, inner=inner, tiles_per_packet=tiles
     )
     if arrivals := os.environ.get("TRIVIAL_ARRIVALS"):

@@ -5,4 +5,5 @@ images: data/train2014
 instances: data/annotations/instances_train2014.json
 captions: data/annotations/captions_train2014.json
 out: runs/background-study
+device: gpu  # waits for a GPU on a cluster; add --device cpu to run without one
 ablations: [background:blackout, background:median]

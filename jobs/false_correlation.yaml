@@ -5,6 +5,7 @@ images: data/val2017
 instances: data/annotations/instances_val2017.json
 captions: data/annotations/captions_val2017.json
 out: runs/false-correlation
+device: gpu  # waits for a GPU on a cluster; add --device cpu to run without one
 
 # The training captions, or priors stored by `raycap priors`. Default: the references above.
 # priors: data/annotations/captions_train2017.json

@@ -29,6 +29,14 @@ class TooManyFailures(RaycapError):
         self.summary = summary or {}
 
 
+class GateTripped(RaycapError):
+    """The new run is worse than its base."""
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs an extra: in raycap's folder, run `pip install '.[{extra}]'`")
+
+
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__

@@ -20,3 +20,7 @@ class CaptionSettings:
     beams: int = 1
     tiles: bool = False
     precision: Precision = "exact"
+    model_version: str | None = None
+    """Declared by the user, for a model whose weights raycap cannot see."""
+    served_model: str | None = None
+    concurrency: int = 8

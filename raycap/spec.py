@@ -1,10 +1,12 @@
-"""The settings of a run, from flags, keyword arguments or a YAML job spec."""
+"""The settings of a job, from flags, keyword arguments or a YAML job spec."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -12,6 +14,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from raycap import storage
 from raycap.errors import InputError, suggest
 from raycap.settings import CaptionSettings, Precision
+
+WEBHOOK_VARIABLE = "RAYCAP_WEBHOOK"
 
 
 def split_names(value: Any) -> Any:
@@ -25,8 +29,25 @@ def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _as_label(value: Any) -> Any:
+    """YAML reads a version such as 3 or 2027-01-02 as a number or a date."""
+    if isinstance(value, float):
+        raise ValueError("put it in quotes, or 1.10 would be 1.1")
+    return None if value is None else str(value)
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _share_or_whole(gpus: float) -> float:
+    if gpus > 1 and gpus % 1:
+        raise ValueError("a share of one GPU, or a whole number of them")
+    return gpus
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
@@ -47,19 +68,58 @@ class PoolBounds(Settings):
     captioners: Count | None = None
 
 
-class RunSpec(Settings):
-    images: Location
-    out: Location
-    text: Location | None = None
-    instances: Location | None = None
-    captions: Location | None = None
-    groups: Location | None = None
+class Gate(Settings):
+    """Trips when `metric` worsens by more than `tolerance`, and its interval excludes zero."""
+
+    metric: Annotated[str, BeforeValidator(_lower)]
+    direction: Annotated[Literal["higher", "lower", "same"] | None, BeforeValidator(_lower)] = None
+    """Which way is better. Left out, it is the metric's own."""
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+
+
+class ComputeSpec(Settings):
+    """Where a job runs. None of it changes a result."""
+
+    address: str | None = None
+    device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_lower)] = "auto"
+    gpu_type: str | None = None
+    gpus_per_actor: Annotated[float, Field(gt=0, le=16), AfterValidator(_share_or_whole)] = 1
+    packages: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
+    pools: PoolBounds = PoolBounds()
+
+
+class ModelSpec(Settings):
     model: Annotated[str, BeforeValidator(_as_text)] = CaptionSettings.model
     prompt: Annotated[str, Field(max_length=4000)] | None = None
     max_tokens: Annotated[int, Field(ge=1, le=1024)] = CaptionSettings.max_tokens
     beams: Annotated[int, Field(ge=1, le=32)] = CaptionSettings.beams
     tiles: bool = CaptionSettings.tiles
     precision: Annotated[Precision, BeforeValidator(_lower)] = CaptionSettings.precision
+    model_version: Annotated[str | None, BeforeValidator(_as_label)] = None
+    served_model: str | None = None
+    concurrency: Annotated[int, Field(ge=1, le=256)] = CaptionSettings.concurrency
+
+    @property
+    def caption_settings(self) -> CaptionSettings:
+        return CaptionSettings(**{f.name: getattr(self, f.name) for f in fields(CaptionSettings)})
+
+
+class JobSpec(ComputeSpec):
+    """A resumable job over a folder of images."""
+
+    images: Location
+    out: Location
+    limit: Count | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
+class RunSpec(ModelSpec, JobSpec):
+    job: Annotated[Literal["run", "nightly"], BeforeValidator(_lower)] = "run"
+    """The command that `raycap submit` gives for this spec."""
+    text: Location | None = None
+    instances: Location | None = None
+    captions: Location | None = None
+    groups: Location | None = None
     ablations: Names | None = None
     controls: bool = True
     categories: Names = ()
@@ -67,41 +127,64 @@ class RunSpec(Settings):
     lacks: Names = ()
     metrics: Names | None = None
     priors: Location | None = None
-    limit: Count | None = None
-    seed: Annotated[int, Field(ge=0)] = 0
     save_variants: bool = False
     reuse: Location | None = None
-    address: str | None = None
-    device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_lower)] = "auto"
-    pools: PoolBounds = PoolBounds()
-
-    @property
-    def caption_settings(self) -> CaptionSettings:
-        return CaptionSettings(**{f.name: getattr(self, f.name) for f in fields(CaptionSettings)})
+    gates: tuple[Gate, ...] | None = None
+    webhook: Annotated[str | None, Field(exclude=True, repr=False)] = None
+    """Often a secret, so it is never stored or shown."""
 
 
-def load_spec(spec: RunSpec | str | os.PathLike[str] | None, options: dict[str, Any]) -> RunSpec:
+class _Gates(BaseModel):
+    """The one key of a spec that `raycap compare` needs."""
+
+    gates: Annotated[tuple[Gate, ...], Field(min_length=1)]
+
+
+Spec = TypeVar("Spec", bound=BaseModel)
+SpecSource = BaseModel | str | os.PathLike[str] | None
+
+
+def job_of(spec: str) -> str:
+    """The command that a spec is for. A faulty one is left for that command to refuse."""
+    with suppress(InputError):
+        if _lower(_read_yaml(spec).get("job")) == "nightly":
+            return "nightly"
+    return "run"
+
+
+def load_gates(source: SpecSource | Sequence[Any]) -> tuple[Gate, ...] | None:
+    """From a job spec, or from a list of gates."""
+    if source is None or isinstance(source, BaseModel | str | os.PathLike):
+        return None if source is None else load_spec(_Gates, source, {}).gates
+    return load_spec(_Gates, None, {"gates": source}).gates
+
+
+def load_spec(kind: type[Spec], spec: SpecSource, options: dict[str, Any]) -> Spec:
     """`options` win over the spec. An option that is None counts as not given."""
     stated: dict[str, Any] = {}
-    if isinstance(spec, RunSpec):
-        stated = spec.model_dump()
+    if isinstance(spec, BaseModel):
+        stated = dict(spec)
     elif spec is not None:
         stated = _read_yaml(os.fspath(spec))
     given = {name: value for name, value in options.items() if value is not None}
     try:
-        return RunSpec(**(stated | given))
+        return kind(**(stated | given))
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         key = ".".join(map(str, problem["loc"]))
         flag = f"--{key.replace('_', '-')}"
+        is_nested = len(problem["loc"]) > 1
         if problem["type"] == "missing":
+            if is_nested or kind is _Gates:
+                raise InputError(f"{spec or 'option'}: `{key}` is missing") from None
             raise InputError(f"{flag} is required (or `{key}:` in a job spec)") from None
         source = "option" if key in given else f"{spec}:"
         if problem["type"] == "extra_forbidden":
-            hint = suggest(key, RunSpec.model_fields)
+            section = {"gates": Gate, "pools": PoolBounds}.get(key.partition(".")[0], kind)
+            hint = suggest(str(problem["loc"][-1]), section.model_fields)
             raise InputError(f"{source} {key!r} is unknown; {hint}") from None
-        where = flag if key in given else f"{spec}: {key}"
+        where = flag if key in given else f"{spec or 'option'}: {key}"
         raise InputError(
             f"{where}: {problem['msg'].lower()}, not {problem['input']!r:.60}"
         ) from None

@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -35,6 +36,7 @@ def s3_proxy():
 
     from benchmarks.faulty_proxy import FaultyProxy
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
     proxy = FaultyProxy(endpoint_port(), port)

@@ -89,7 +89,11 @@ def assert_same_rows(one, other):
 
 
 def flags(options):
-    return [part for name, value in options.items() for part in (f"--{name}", str(value))]
+    return [
+        part
+        for name, value in options.items()
+        for part in (f"--{name.replace('_', '-')}", str(value))
+    ]
 
 
 def cli(*arguments, module="raycap"):

@@ -13,7 +13,7 @@ from benchmarks.loopback import wait_for
 from benchmarks.trivial_captioner import DigestCaptioner
 from raycap.pipelines.pools import size_pools
 from raycap.runs.folder import RunFolder
-from raycap.spec import PoolBounds
+from raycap.spec import ComputeSpec
 from tests.helpers import assert_same_rows, run_trivial, write_dataset
 
 node = st.fixed_dictionaries(
@@ -27,8 +27,8 @@ node = st.fixed_dictionaries(
 
 @given(st.lists(node, min_size=1, max_size=6), st.booleans(), st.integers(1, 5000))
 def test_all_pools_fit_at_their_largest(nodes, use_gpus, packets):
-    pools = size_pools(nodes, use_gpus, packets, PoolBounds())
-    every = [pools.read, pools.ablate, pools.caption, pools.score]
+    pools = size_pools(nodes, packets, ComputeSpec(), use_gpus=use_gpus, can_grow=False)
+    every = [pools.ablate, pools.caption, pools.score]
     assert all(1 <= pool.first <= pool.most <= packets for pool in every)
     assert sum(pool.most * pool.cpus for pool in every) <= sum(node["CPU"] for node in nodes)
     assert all(pool.cpus <= max(node["CPU"] for node in nodes) for pool in every)

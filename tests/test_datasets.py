@@ -234,11 +234,11 @@ def test_flags_win_over_the_spec_and_unknown_keys_are_errors(tmp_path):
         b"\xef\xbb\xbfimages: a\r\nout: b\r\nmax-tokens: 5\r\nseed: 1\r\n"
         b"ablations: [text:median]\r\n"
     )
-    loaded = load_spec(spec, {"seed": 2, "limit": None})
+    loaded = load_spec(RunSpec, spec, {"seed": 2, "limit": None})
     assert (loaded.max_tokens, loaded.seed, loaded.ablations) == (5, 2, ("text:median",))
     spec.write_text("imagez: a\nout: b")
     with pytest.raises(InputError, match=r"job\.yaml: 'imagez' is unknown; did you mean 'images'"):
-        load_spec(spec, {})
+        load_spec(RunSpec, spec, {})
 
 
 @pytest.mark.parametrize("job", sorted(Path(__file__).parent.parent.glob("jobs/*.yaml")), ids=str)

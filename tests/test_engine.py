@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ from PIL import Image
 
 from benchmarks.random_models import save_tiny
 from raycap.errors import InputError
+from raycap.models import attention, decoding
 from raycap.models.batching import Batched
-from raycap.models.engine import Engine
+from raycap.models.devices import Headroom
+from raycap.models.engine import resolve_engine
 from raycap.models.interface import Request
 from raycap.models.tiler import Tiler
 from raycap.settings import DEFAULT_MODEL, CaptionSettings
@@ -37,7 +40,7 @@ def requests_for(engine, families):
     requests = []
     for original, *variants in families:
         view, view_of = engine.preprocessor().prepare(original)
-        requests.append(Request(original.shape[1::-1], view, list(map(view_of, variants))))
+        requests.append(Request(view, list(map(view_of, variants))))
     return requests
 
 
@@ -114,12 +117,15 @@ def assert_equal_to_stock(stock, families, replies, end_token=2):
         ("git", {}),
         ("git", {"prompt": "a photo of"}),
         ("vit-gpt2", {}),
+        ("vit-gpt2", {"beams": 4}),
+        ("git", {"beams": 3}),
+        ("llava", {"beams": 5}),
     ],
 )
 def test_each_family_equals_generate(tmp_path, family, options):
     folder = save_tiny(family, tmp_path)
-    engine = Engine.resolve(CaptionSettings(model=folder, max_tokens=9, **options))
-    assert engine.is_tuned == (family == "idefics3" and "beams" not in options)
+    engine = resolve_engine(CaptionSettings(model=folder, max_tokens=9, **options))
+    assert engine.is_tuned == (family == "idefics3")
     sizes = [(96, 64), (40, 90), (70, 70), (96, 64)]
     families = [with_variants(photo(seed, *size), seed) for seed, size in enumerate(sizes)]
     replies = engine.captioner().caption(requests_for(engine, families))
@@ -132,10 +138,38 @@ def test_each_family_equals_generate(tmp_path, family, options):
     assert len({reply.original.tokens for reply in replies}) > 1, "the model ignores its image"
 
 
+@pytest.mark.parametrize(
+    ("beams", "rules"),
+    [
+        (1, {"repetition_penalty": 1.7, "min_new_tokens": 3}),
+        (3, {"no_repeat_ngram_size": 2, "length_penalty": 2.0, "early_stopping": True}),
+        (2, {"length_penalty": 0.5, "early_stopping": "never"}),
+    ],
+)
+def test_a_models_own_generation_rules_are_kept(tmp_path, beams, rules):
+    config = tf.GenerationConfig.from_pretrained(folder := save_tiny("vit-gpt2", tmp_path))
+    config.update(num_beams=beams, **rules)
+    config.save_pretrained(folder)
+    engine = resolve_engine(CaptionSettings(model=folder, max_tokens=9, beams=beams))
+    families = [with_variants(photo(seed), seed, 2) for seed in range(5)]
+    replies = engine.captioner().caption(requests_for(engine, families))
+    assert_equal_to_stock(Stock(folder, "vit-gpt2", "", max_new_tokens=9), families, replies)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "llava"])
+def test_a_view_can_have_a_prompt_of_its_own(tmp_path, family):
+    engine = resolve_engine(CaptionSettings(save_tiny(family, tmp_path), "the photo", 9))
+    view, view_of = engine.preprocessor().prepare(pixels := photo(1))
+    prompts = ["the red sign on the street", "cat", "the photo of"]
+    (reply,) = engine.captioner().caption([Request(view, [view_of(pixels, p) for p in prompts])])
+    for prompt, caption in zip(prompts, reply.variants, strict=True):
+        assert caption.tokens == Stock(tmp_path, family, prompt, max_new_tokens=9).tokens(pixels)
+
+
 @pytest.fixture(scope="module")
 def tiled(tmp_path_factory):
     folder = save_tiny("idefics3", tmp_path_factory.mktemp("model"))
-    engine = Engine.resolve(CaptionSettings(model=folder, max_tokens=12, tiles=True))
+    engine = resolve_engine(CaptionSettings(model=folder, max_tokens=12, tiles=True))
     families = [[*with_variants(photo(seed), seed, 6), photo(seed)] for seed in range(6)]
     return engine, requests_for(engine, families)
 
@@ -163,6 +197,34 @@ def test_running_out_of_memory_lowers_the_batch_and_changes_no_caption(tiled):
     assert batched.size <= 3
 
 
+def test_looking_several_steps_ahead_as_on_a_gpu_changes_no_caption(tiled, monkeypatch):
+    engine, requests = tiled
+    expected = tokens_of(engine.captioner().caption(requests))
+    monkeypatch.setitem(decoding.STEPS_AHEAD, "cpu", decoding.STEPS_AHEAD["cuda"])
+    assert tokens_of(engine.captioner().caption(requests)) == expected
+
+
+def test_the_batch_grows_to_what_free_memory_holds(tiled):
+    engine, requests = tiled
+    whole, sizes = engine.captioner(), []
+    cuda = SimpleNamespace(  # 100 of weights, 10 a view, and 200 more to be had
+        memory_allocated=lambda: 100,
+        memory_reserved=lambda: 120,
+        mem_get_info=lambda: (180, 300),
+        max_memory_allocated=lambda: 100 + 10 * sizes[-1],
+        reset_peak_memory_stats=lambda: None,
+    )
+
+    class Counting:
+        def caption(self, batch):
+            sizes.append(sum(len(r.variants) + (r.known is None) for r in batch))
+            return whole.caption(batch)
+
+    batched = Batched(Counting(), 2, headroom=Headroom(cuda))
+    assert tokens_of(batched.caption(requests)) == tokens_of(whole.caption(requests))
+    assert sizes[0] == 2 and 7 < max(sizes) <= 14 and batched.size in (13, 14)
+
+
 def test_each_distinct_tile_is_encoded_once(tiled, monkeypatch):
     from raycap.models.vision_tower import VisionTower
 
@@ -171,7 +233,10 @@ def test_each_distinct_tile_is_encoded_once(tiled, monkeypatch):
     monkeypatch.setattr(VisionTower, "__call__", lambda s, t: seen.append(len(t)) or encode(s, t))
     engine.captioner().caption(requests)
     parts = [
-        p.digest for r in requests for view in (r.original, *r.variants) for p in view.values()
+        p.digest
+        for r in requests
+        for view in (r.original, *r.variants)
+        for p in view.parts.values()
     ]
     assert sum(seen) == len(set(parts)) < len(parts) * 0.7
 
@@ -184,13 +249,33 @@ def test_the_path_for_other_processors_gives_the_same_captions(tiled, monkeypatc
     assert tokens_of(engine.captioner().caption(requests)) == expected
 
 
+@pytest.mark.parametrize("scale", [1, 40])
+def test_long_attention_equals_torchs_also_where_it_would_overflow(scale):
+    torch.manual_seed(0)
+    qkv = torch.randn(2, 200, 3, 2, 8) * torch.tensor([scale, 1, 1])[:, None, None]
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *qkv.double().permute(2, 0, 3, 1, 4)
+    )
+    found = attention.attend_to_all(qkv).double()
+    torch.testing.assert_close(found, expected.transpose(1, 2).flatten(2), atol=1e-4, rtol=0)
+
+
+def test_the_path_for_long_prompts_gives_the_same_captions(tiled, monkeypatch):
+    engine, requests = tiled
+    expected = engine.captioner().caption(requests)
+    monkeypatch.setattr(attention, "LONG", 7)
+    found = engine.captioner().caption(requests)
+    assert tokens_of(found) == tokens_of(expected)
+    scores = ([v.original_logprob for r in side for v in r.variants] for side in (found, expected))
+    assert next(scores) == pytest.approx(next(scores), abs=1e-3)
+
+
 def test_fast_precision_stays_near_exact(tiled):
     engine, requests = tiled
     exact = engine.captioner().caption(requests)
-    fast = Engine(engine.checkpoint, replace(engine.settings, precision="fast"))
+    fast = replace(engine, settings=replace(engine.settings, precision="fast"))
     known = [
-        Request(r.size, r.original, r.variants, e.original)
-        for r, e in zip(requests, exact, strict=True)
+        Request(r.original, r.variants, e.original) for r, e in zip(requests, exact, strict=True)
     ]
     replies = zip(exact, fast.captioner().caption(known), strict=True)
     gaps = [
@@ -206,27 +291,34 @@ def test_a_gpu_gives_the_captions_of_the_cpu(tiled):
     assert tokens_of(on_gpu) == tokens_of(engine.captioner().caption(requests))
 
 
-@given(st.integers(1, 400), st.integers(1, 400), st.booleans(), st.sampled_from([96, 100, 128]))
-def test_tiles_are_the_processors_bytes(width, height, split, longest):
+@given(
+    st.integers(1, 400),
+    st.integers(1, 400),
+    st.booleans(),
+    st.sampled_from([96, 100, 128]),
+    st.integers(1, 3),
+)
+def test_tiles_are_the_processors_bytes(width, height, split, longest, resample):
     processor = tf.Idefics3ImageProcessorPil(
         size={"longest_edge": longest},
         max_image_size={"longest_edge": 32},
         do_image_splitting=split,
         do_rescale=False,
+        resample=resample,
         do_normalize=False,
     )
     original, *variants = with_variants(photo(width, width, height), height, 2)
-    view, view_of = Tiler(longest, 32, 1, split).prepare(original)
+    view, view_of = Tiler(longest, 32, resample, split).prepare(original)
     for pixels, found in [(original, view), *((v, view_of(v)) for v in (*variants, original))]:
         expected = processor(images=[Image.fromarray(pixels)])["pixel_values"][0]
-        tiles = np.stack([part.array for part in found.values()])
+        tiles = np.stack([part.array for part in found.parts.values()])
         np.testing.assert_array_equal(tiles, np.moveaxis(expected, 1, -1))
 
 
 def test_the_real_model_equals_generate():
     from skimage import data
 
-    engine = Engine.resolve(CaptionSettings())
+    engine = resolve_engine(CaptionSettings())
     cat = data.chelsea()
     hidden = cat.copy()
     hidden[60:280, 100:360] = 0
@@ -239,7 +331,7 @@ def test_the_real_model_equals_generate():
 
 def test_weights_overwritten_in_place_are_another_model(tmp_path):
     identities = [
-        Engine.resolve(CaptionSettings(model=save_tiny("git", tmp_path, seed))).identity
+        resolve_engine(CaptionSettings(model=save_tiny("git", tmp_path, seed))).identity
         for seed in (0, 0, 1)
     ]
     assert identities[0] == identities[1] != identities[2]
@@ -250,28 +342,31 @@ def test_weights_overwritten_in_place_are_another_model(tmp_path):
 )
 def test_a_setting_that_the_model_would_ignore_is_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        Engine.resolve(CaptionSettings(model=save_tiny("vit-gpt2", tmp_path), **options))
+        resolve_engine(CaptionSettings(model=save_tiny("vit-gpt2", tmp_path), **options))
 
 
 def test_a_model_that_writes_no_text_is_refused_before_it_is_loaded(tmp_path):
     tf.ViTConfig(architectures=["ViTForImageClassification"]).save_pretrained(tmp_path)
     tf.ViTImageProcessorPil().save_pretrained(tmp_path)
     with pytest.raises(InputError, match="not an image captioner"):
-        Engine.resolve(CaptionSettings(model=tmp_path))
+        resolve_engine(CaptionSettings(model=str(tmp_path)))
 
 
 def test_missing_weights_are_not_filled_with_random_ones(tmp_path):
     from safetensors.torch import load_file, save_file
 
-    engine = Engine.resolve(CaptionSettings(model=save_tiny("idefics3", tmp_path)))
+    settings = CaptionSettings(model=save_tiny("idefics3", tmp_path))
+    before = resolve_engine(settings)
     weights = {k: v.clone() for k, v in load_file(tmp_path / "model.safetensors").items()}
     del weights["lm_head.weight"]
     save_file(weights, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match="weights lack lm_head"):
-        engine.captioner()
+        resolve_engine(settings).captioner()
+    with pytest.raises(InputError, match="changed since this job began"):
+        before.captioner()
 
 
 def test_the_engine_imports_without_ray():
-    modules = "raycap.models.engine, raycap.models.smolvlm, raycap.models.generic"
+    modules = ", ".join(f"raycap.models.{name}" for name in ("pretrained", "smolvlm", "generic"))
     script = f"import sys, {modules}; print('ray' in sys.modules or 'raycap.spec' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -136,37 +137,54 @@ class Reliance:
                 )
         self.pairs.sort(key=lambda pair: pair["cue_hidden"]["count"] - pair["cue_kept"]["count"])
 
-    def score(self, seed: int) -> dict[str, Any]:
+    @cached_property
+    def _used(self) -> dict[tuple[str, str], np.ndarray]:
+        """A companion that is never really there gives nothing to compare with."""
+        seen = {name for (_, name), tally in self._tallies.items() if tally[3]}
+        return {key: tally for key, tally in self._tallies.items() if key[1] in seen}
+
+    @property
+    def images(self) -> tuple[int, int]:
+        """How many test an absent companion, and how many show one."""
+        tested, shown = ({i for (i, _), t in self._used.items() if t[c]} for c in (0, 3))
+        return len(tested), len(shown)
+
+    def table(self, images: Sequence[str]) -> sparse.csr_array:
+        """[images, 5 * companions] of tallies."""
+        row = {image: index for index, image in enumerate(images)}
+        column = {name: i for i, name in enumerate(sorted({name for _, name in self._used}))}
+        rows = np.repeat([row[image] for image, _ in self._used], 5)
+        columns = np.add.outer([5 * column[name] for _, name in self._used], np.arange(5)).ravel()
+        values = np.concatenate(list(self._used.values()))
+        return sparse.csr_array((values, (rows, columns)), shape=(len(row), 5 * len(column)))
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self.table(sorted({image for image, _ in self._used})).sum(0).reshape(-1, 5)
+
+    def of_sums(self, sums: np.ndarray) -> np.ndarray:
         """(kept - hidden) / there, with each companion weighted alike in all three rates."""
-        totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(5))
-        for (_, companion), tally in self._tallies.items():
-            totals[companion] += tally
-        # A companion that is never really there gives nothing to compare with.
-        companions = sorted(name for name, total in totals.items() if total[3])
-        column = {name: index for index, name in enumerate(companions)}
-        used = {key: tally for key, tally in self._tallies.items() if key[1] in column}
-        tested = len({image for (image, _), tally in used.items() if tally[0]})
-        shown = len({image for (image, _), tally in used.items() if tally[3]})
+        sums = sums.reshape(*sums.shape[:-1], -1, 5)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            overall = self._whole[:, 4] / self._whole[:, 3]
+            there = np.where(sums[..., 3] > 0, sums[..., 4] / sums[..., 3], overall)
+            return (sums[..., 1] - sums[..., 2]).sum(-1) / (sums[..., 0] * there).sum(-1)
+
+    def score(self, seed: int) -> dict[str, Any]:
+        tested, shown = self.images
         result = {"value": None, "low": None, "high": None, "images": tested, "images_there": shown}
-        if not used:
+        if not self._used:
             return result
-        whole = np.array([totals[name] for name in companions])
+        whole = self._whole
         trials, kept, hidden = whole[:, :3].sum(0)
-        rates_there = whole[:, 4] / whole[:, 3]
-        expected = whole[:, 0] @ rates_there
+        expected = whole[:, 0] @ (whole[:, 4] / whole[:, 3])
         result |= {"trials": int(trials), "cue_kept": kept / trials, "cue_hidden": hidden / trials}
         result["really_there"] = expected / trials
         if not expected:
             return result
 
-        row = {image: index for index, image in enumerate(sorted({image for image, _ in used}))}
-        rows = np.repeat([row[image] for image, _ in used], 5)
-        columns = np.add.outer([5 * column[name] for _, name in used], np.arange(5)).ravel()
-        table = sparse.csr_array((np.concatenate(list(used.values())), (rows, columns)))
-        sums = resampled_sums(table, generator(seed, "reliance")).reshape(-1, len(column), 5)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            there = np.where(sums[..., 3] > 0, sums[..., 4] / sums[..., 3], rates_there)
-            resampled = (sums[..., 1] - sums[..., 2]).sum(1) / (sums[..., 0] * there).sum(1)
+        table = self.table(sorted({image for image, _ in self._used}))
+        resampled = self.of_sums(resampled_sums(table, generator(seed, "reliance")))
         value = (kept - hidden) / expected
         low, high = percentile_interval(resampled, min(tested, shown))
         if low is not None and high is not None and kept + hidden < FEW_EVENTS:

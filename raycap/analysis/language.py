@@ -27,11 +27,15 @@ Pairs = dict[str, tuple[str, str]]
 """By image id, the original and the ablated caption."""
 
 
-def _split(ablation: str) -> tuple[str, str, str]:
+def split_ablation(ablation: str) -> tuple[str, str, str]:
     """Region, category, fill."""
     where, _, fill = ablation.rpartition(":")
     region, _, category = where.partition("=")
     return region, category, fill
+
+
+def phrases_for(categories: Iterable[str]) -> list[str]:
+    return sorted({*CATEGORY_PHRASES, *(t for t in map(as_term, categories) if " " in t)})
 
 
 def study_language(
@@ -42,15 +46,15 @@ def study_language(
     truth = Truth(images, ObjectNames(categories))
     chair, by_ablation = _read_captions(folder, truth)
     studied = sorted(
-        {_split(name)[1] for name in [*by_ablation, *record.get("ablations", [])]} - {""}
+        {split_ablation(name)[1] for name in [*by_ablation, *record.get("ablations", [])]} - {""}
     )
-    phrases = sorted({*CATEGORY_PHRASES, *(t for t in map(as_term, studied) if " " in t)})
+    phrases = phrases_for(studied)
     own = {}
     for column in ("original", "ablated"):
         counted = count_source(folder.location, phrases, column)
         write_priors(folder.path("priors", column), counted, phrases, [folder.location])
         own[column] = Priors.of(counted, phrases)
-    training, source = _training_priors(record, images, phrases)
+    training, source = training_priors(record, images, phrases)
     originals = folder.captions()
     blank = {image: pair[1] for image, pair in by_ablation.get(BLANK, {}).items()}
     found: dict[str, Any] = {
@@ -95,12 +99,14 @@ def _read_captions(
                 in_shard[name][image] = (pair[0], pair[1])
         for name, pairs in in_shard.items():
             chair[name] += truth.chair({image: pair[1] for image, pair in pairs.items()})
-            if name == BLANK or (_split(name)[0] in ("keep", "object") and _split(name)[1]):
+            if name == BLANK or (
+                split_ablation(name)[0] in ("keep", "object") and split_ablation(name)[1]
+            ):
                 by_ablation[name] |= pairs
     return chair, by_ablation
 
 
-def _training_priors(
+def training_priors(
     record: Record, images: Mapping[str, ImageRecord], phrases: Sequence[str]
 ) -> tuple[Priors | None, str]:
     if location := record["spec"]["priors"]:
@@ -112,9 +118,9 @@ def _training_priors(
 
 def _blacked_out(region: str, by_ablation: Mapping[str, Pairs]) -> dict[str, dict[str, str]]:
     return {
-        _split(name)[1]: {image: pair[1] for image, pair in pairs.items()}
+        split_ablation(name)[1]: {image: pair[1] for image, pair in pairs.items()}
         for name, pairs in by_ablation.items()
-        if _split(name)[::2] == (region, "blackout")
+        if split_ablation(name)[::2] == (region, "blackout")
     }
 
 
@@ -160,13 +166,21 @@ def _category(
         else []
     )
     priors = dict(zip(chosen, _given(training, term, chosen), strict=True))
-    own = {name: by_ablation[name] for name in sorted(by_ablation) if _split(name)[1] == category}
+    own = {
+        name: by_ablation[name]
+        for name in sorted(by_ablation)
+        if split_ablation(name)[1] == category
+    }
     return {
         "category": category,
         "given": term,
         "images": len(set().union(*own.values())),
-        "kept": [_kept(n, p, term, priors) for n, p in own.items() if _split(n)[0] == "keep"],
-        "hidden": [_hidden(n, p, names) for n, p in own.items() if _split(n)[0] == "object"],
+        "kept": [
+            _kept(n, p, term, priors) for n, p in own.items() if split_ablation(n)[0] == "keep"
+        ],
+        "hidden": [
+            _hidden(n, p, names) for n, p in own.items() if split_ablation(n)[0] == "object"
+        ],
     }
 
 

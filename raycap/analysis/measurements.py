@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from raycap.schema import METRIC_TYPES, NO_ABLATION
 
 ALL_GROUPS = "all"
 NOISE = "noise"
+CONTROLS = "^(noise$|shifted:)"
 LABELS = ["image_id", "group", "ablation", "status"]
 NUMBERS = ["area", "truncated", "identical", "outside_boxes", *METRIC_TYPES]
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
@@ -71,6 +73,10 @@ def metrics_in(rows: pd.DataFrame) -> list[str]:
 def disturbance(rows: pd.DataFrame, metric: str) -> pd.Series:
     """The metric turned so that more means a greater change."""
     return PERFECT[metric] - rows[metric] if metric in PERFECT else rows[metric]
+
+
+def is_control(ablation: str) -> bool:
+    return re.match(CONTROLS, ablation) is not None
 
 
 def control_of(ablation: str) -> str | None:

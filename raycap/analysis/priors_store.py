@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raycap import storage
+from raycap.analysis.measurements import CONTROLS
 from raycap.analysis.priors import PairTables, Priors
 from raycap.analysis.word_counts import WordCounts
 from raycap.datasets.caption_files import read_caption_blocks
@@ -98,7 +99,7 @@ def count_source(location: str, phrases: Sequence[str], column: str | None = Non
 
 def ablated_captions(shard: pa.Table) -> pa.Array:
     """Those of the controls are left out."""
-    is_control = pc.match_substring_regex(pc.field("ablation"), "^(noise$|shifted:)")
+    is_control = pc.match_substring_regex(pc.field("ablation"), CONTROLS)
     return shard.filter((pc.field("status") == "ok") & ~is_control)["ablated"].combine_chunks()
 
 

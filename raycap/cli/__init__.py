@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import raycap
-from raycap.cli import demo, evaluate, priors, report, run, score, train
+from raycap.cli import compare, demo, evaluate, nightly, priors, report, run, score, submit, train
 from raycap.errors import RaycapError
 
 app = typer.Typer(
@@ -26,6 +26,9 @@ app.command("score")(score.command)
 app.command("eval")(evaluate.command)
 app.command("report")(report.command)
 app.command("priors")(priors.command)
+app.command("compare")(compare.command)
+app.command("submit")(submit.command)
+app.command("nightly")(nightly.command)
 app.add_typer(train.app, name="train")
 
 

@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.table import Table
 
 from raycap.report.tables import Ranged
-from raycap.report.wording import effect_with_interval, figure, percent, with_interval
+from raycap.report.wording import effect_with_interval, figure, gate_text, percent, with_interval
 
 CLOSING_ROWS, CLOSING_WORDS = 60, 5
+SHOWN_BY_ABLATION = ("jaccard@", "text_effect@", "changed@noise")
 RATES = ("prior", "original", "ablated")
 
 
@@ -91,6 +92,30 @@ def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
     if report:
         print(f"Report: {report}")
     return None
+
+
+def comparison(found: dict[str, Any], *, gated_only: bool = False) -> None:
+    rows = [
+        [
+            m["name"],
+            f"{m['n']:,}",
+            figure(m["base"]),
+            figure(m["new"]),
+            effect_with_interval(m["difference"], m["low"], m["high"]),
+            gate_text(found, m["name"]),
+        ]
+        for m in found["measures"]
+        if "@" not in m["name"]
+        or m["name"].startswith(SHOWN_BY_ABLATION)
+        or gate_text(found, m["name"])
+    ]
+    rows = sorted((row for row in rows if row[-1] or not gated_only), key=lambda row: not row[-1])
+    table(["metric", "n", "base", "new", "new - base", "gate"], rows[:CLOSING_ROWS])
+    images = found["images"]
+    edited = f" ({images['edited']:,} edited ones left out)" if images["edited"] else ""
+    print(
+        f"{images['paired']:,} images in common{edited}, {found['lost_rows']['count']:,} rows lost"
+    )
 
 
 def _results(results: list[dict[str, Any]]) -> None:

@@ -97,6 +97,14 @@ class DocumentFrequencies:
         return np.log(self.images) - np.log(found)
 
 
+def bleu_of_sums(sums: np.ndarray) -> np.ndarray:
+    """BLEU 1 to 4 along the last axis, with the COCO evaluation's guards against zeros."""
+    matches, totals, closest, length = np.split(sums, [ORDERS, 2 * ORDERS, 2 * ORDERS + 1], -1)
+    precisions = (matches + 1e-15) / (totals + 1e-9)
+    brevity = np.exp(np.minimum(0, 1 - (closest + 1e-9) / (length + 1e-15)))
+    return brevity * precisions.cumprod(-1) ** (1 / np.arange(1, ORDERS + 1))
+
+
 class Comparison:
     """Caption i against the references of image i."""
 
@@ -125,13 +133,12 @@ class Comparison:
         rank = -references.best(-(2 * abs(gap) + (gap > 0)))  # of two as close, the shorter
         return np.array(matches), totals, lengths + np.where(rank % 2, rank // 2, -(rank // 2))
 
+    def bleu_counts(self) -> np.ndarray:
+        """[captions, 10]. Summed over any captions, it is what `bleu_of_sums` takes."""
+        return np.vstack([*self._bleu_statistics, self._captions.lengths]).T
+
     def corpus_bleu(self) -> list[float]:
-        """BLEU 1 to 4, with the COCO evaluation's guards against zeros."""
-        matches, totals, closest = self._bleu_statistics
-        precisions = (matches.sum(1) + 1e-15) / (totals.sum(1) + 1e-9)
-        ratio = (self._captions.lengths.sum() + 1e-15) / (closest.sum() + 1e-9)
-        brevity = np.exp(min(0, 1 - 1 / ratio))
-        return (brevity * precisions.cumprod() ** (1 / np.arange(1, ORDERS + 1))).tolist()
+        return bleu_of_sums(self.bleu_counts().sum(0)).tolist()
 
     def sentence_bleu(self) -> np.ndarray:
         """BLEU-4 with one added to both counts from bigrams up (Lin and Och 2004)."""

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from raycap.models.interface import Caption, Captioner, Reply, Request, View, digests
+from raycap.models.interface import Caption, Captioner, Reply, Request, View
+
+MOST_VIEWS = 1024
 
 
 class Batched:
     """Captions each distinct view of an image once, at most `size` views at a time."""
 
-    def __init__(self, inner: Captioner, size: int, out_of_memory: type[Exception]) -> None:
-        self._inner, self._out_of_memory = inner, out_of_memory
-        self.size = size
+    def __init__(
+        self,
+        inner: Captioner,
+        size: int,
+        out_of_memory: type[Exception] = MemoryError,
+        headroom: Callable[[], float] | None = None,
+    ) -> None:
+        """`headroom` tells how many times over the last call would have fitted in memory."""
+        self.inner, self._out_of_memory, self._headroom = inner, out_of_memory, headroom
+        self.size, self._ceiling = size, MOST_VIEWS
 
     def caption(self, requests: Sequence[Request]) -> list[Reply]:
         jobs = [_Job(request) for request in requests]
@@ -26,12 +36,15 @@ class Batched:
                 batch.append(job.next_request(room))
                 room -= min(room, job.views_left)
             try:
-                replies = self._inner.caption(batch)
+                replies = self.inner.caption(batch)
             except self._out_of_memory:
                 if self.size - room == 1:
                     raise
-                self.size = (self.size - room) // 2
+                self.size = self._ceiling = (self.size - room) // 2
                 continue
+            # A small call is mostly fixed costs, and says little.
+            if self._headroom and (times := self._headroom()) and room < self.size / 2:
+                self.size = max(1, min(self._ceiling, int((self.size - room) * times)))
             for job, request, reply in zip(waiting, batch, replies, strict=False):
                 job.record(request, reply)
         return [job.reply() for job in jobs]
@@ -40,9 +53,9 @@ class Batched:
 class _Job:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._original = digests(request.original)
-        self._done: dict[tuple[bytes, ...], Caption] = {}
-        self._waiting: dict[tuple[bytes, ...], View] = {digests(v): v for v in request.variants}
+        self._original = request.original.key
+        self._done: dict[tuple[Any, ...], Caption] = {}
+        self._waiting: dict[tuple[Any, ...], View] = {v.key: v for v in request.variants}
         self._waiting.pop(self._original, None)
         if request.known:
             self._done[self._original] = request.known
@@ -59,9 +72,9 @@ class _Job:
     def record(self, request: Request, reply: Reply) -> None:
         self._done[self._original] = reply.original
         for view, caption in zip(request.variants, reply.variants, strict=True):
-            self._done[digests(view)] = caption
-            del self._waiting[digests(view)]
+            self._done[view.key] = caption
+            del self._waiting[view.key]
 
     def reply(self) -> Reply:
-        variants = [self._done[digests(view)] for view in self._request.variants]
+        variants = [self._done[view.key] for view in self._request.variants]
         return Reply(self._done[self._original], variants)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -25,12 +25,24 @@ class Part:
         return cls(array, hashlib.sha256(array.data).digest() + repr(array.shape).encode())
 
 
-View = dict[str, Part]
-"""One image as the model takes it, by part name."""
+@dataclass(frozen=True, eq=False)
+class View:
+    """One image as the model takes it."""
+
+    parts: dict[str, Part]
+    size: tuple[int, int]
+    """The image's own width and height."""
+    prompt: str | None = None
+    """In place of the model's."""
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for views that the model cannot tell apart."""
+        return self.prompt, *(part.digest for part in self.parts.values())
 
 
-def digests(view: View) -> tuple[bytes, ...]:
-    return tuple(part.digest for part in view.values())
+def size_of(pixels: Pixels) -> tuple[int, int]:
+    return pixels.shape[1], pixels.shape[0]
 
 
 @dataclass(frozen=True)
@@ -38,15 +50,18 @@ class Caption:
     text: str
     tokens: tuple[int, ...]
     truncated: bool
-    original_logprob: float
-    """log p(the original's caption | this view), in nats."""
+    original_logprobs: tuple[float, ...] | None
+    """log p(the original's caption | this view), in nats, by token. A stored one is its sum."""
+
+    @property
+    def original_logprob(self) -> float | None:
+        return None if self.original_logprobs is None else sum(self.original_logprobs)
 
 
 @dataclass(frozen=True)
 class Request:
     """An image and its variants, which all have its size."""
 
-    size: tuple[int, int]
     original: View
     variants: Sequence[View] = ()
     known: Caption | None = None
@@ -59,9 +74,23 @@ class Reply:
     variants: list[Caption]
 
 
+class ViewOf(Protocol):
+    def __call__(self, pixels: Pixels, prompt: str | None = None) -> View: ...
+
+
 class Preprocessor(Protocol):
-    def prepare(self, original: Pixels) -> tuple[View, Callable[[Pixels], View]]:
+    def prepare(self, original: Pixels) -> tuple[View, ViewOf]:
         """The original's view, and the function that gives the view of any of its variants."""
+
+
+class WholeImages:
+    """For a captioner that takes the pixels as they are."""
+
+    def prepare(self, original: Pixels) -> tuple[View, ViewOf]:
+        return self.view(original), self.view
+
+    def view(self, pixels: Pixels, prompt: str | None = None) -> View:
+        return View({"pixels": Part.of(pixels)}, size_of(pixels), prompt)
 
 
 class Captioner(Protocol):

@@ -6,12 +6,14 @@ torch's default fp32 product (MKL) reaches under half of oneDNN's rate on AMD pr
 from __future__ import annotations
 
 import platform
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 onednn = torch.ops.mkldnn
+MOST_DOUBLED_WEIGHTS = 1_000_000_000
 
 
 def has_onednn(like: Tensor) -> bool:
@@ -22,12 +24,32 @@ def has_onednn(like: Tensor) -> bool:
     return like.dtype == torch.float32 or bool(onednn._is_mkldnn_bf16_supported())
 
 
+def _matrix(layer: Any) -> Tensor:
+    """[outputs, inputs], also of GPT-2's Conv1D and of a convolution that cuts patches."""
+    return layer.weight.T.contiguous() if _is_conv1d(layer) else layer.weight.flatten(1)
+
+
+def _is_conv1d(layer: nn.Module) -> bool:
+    return type(layer).__name__ == "Conv1D"
+
+
+def speed_up(model: nn.Module) -> Any:
+    """Gives a model's linear layers the fast product, for inference."""
+    weights = list(model.parameters())
+    # The plain weights stay too, because models read them; so a large model is left as it is.
+    if has_onednn(weights[0]) and sum(map(Tensor.numel, weights)) <= MOST_DOUBLED_WEIGHTS:
+        for layer in model.modules():
+            if type(layer) is nn.Linear or _is_conv1d(layer):
+                vars(layer)["forward"] = FastLinear(layer).forward
+    return model
+
+
 class FastLinear(nn.Module):
     """One or more linear layers over the same input as a single product, outputs side by side."""
 
-    def __init__(self, *layers: nn.Linear) -> None:
+    def __init__(self, *layers: Any) -> None:
         super().__init__()
-        weights = [layer.weight.detach() for layer in layers]
+        weights = [_matrix(layer).detach() for layer in layers]
         matrix = torch.cat(weights) if len(weights) > 1 else weights[0]
         biases = [layer.bias.detach() for layer in layers if layer.bias is not None]
         self.bias = torch.cat(biases) if biases else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from raycap.models.attention import attend_to_earlier
 from raycap.models.linear import FastLinear
 
 
@@ -59,18 +61,27 @@ class Sequences:
             wanted.append(hidden[offset, len(row_embeds) - count : len(row_embeds)])
         return self._model.logits(torch.cat(wanted))
 
-    def step(self, tokens: Sequence[int]) -> Tensor:
-        embeds = self._model.embed(torch.tensor(tokens, device=self._cache.device))
-        hidden = self._forward(0, embeds[:, None])
-        self.lengths = [length + 1 for length in self.lengths]
-        return self._model.logits(hidden[:, 0])
+    def step(self, tokens: Tensor) -> Tensor:
+        hidden = self._forward(0, self._model.embed(tokens))
+        self.lengths = [length + tokens.shape[1] for length in self.lengths]
+        return self._model.logits(hidden)
 
-    def drop(self, row: int) -> None:
-        """The last row takes this one's place, so that the live rows stay one slice."""
-        last = len(self.lengths) - 1
-        if row != last:
-            self.copy_prefix(row, self, last, self.lengths[last])
-        self.lengths.pop()
+    def keep(self, rows: Sequence[int]) -> None:
+        seen = max(self.lengths) + 1
+        if len(rows) > self._cache.shape[2]:
+            self._cache = self._cache[:, :, list(rows)]
+        elif moved := [place for place, row in enumerate(rows) if place != row]:
+            sources = [rows[place] for place in moved]
+            self._cache[:, :, moved, :, :seen] = self._cache[:, :, sources, :, :seen]
+        self.lengths = [self.lengths[row] for row in rows]
+
+    def copy(self) -> Sequences:
+        twin = copy.copy(self)
+        twin._cache, twin.lengths = self._cache.clone(), list(self.lengths)
+        return twin
+
+    def adjust(self, scores: Tensor) -> Tensor:
+        return scores
 
     def _forward(self, first_row: int, x: Tensor) -> Tensor:
         model, (rows, count, _) = self._model, x.shape
@@ -78,14 +89,13 @@ class Sequences:
         starts = self.lengths[first_row : first_row + rows]
         seen = min(max(starts) + count, self._spare + 1)
         positions = torch.tensor(starts)[:, None] + torch.arange(count)
-        positions = positions.clamp_(max=self._spare).to(x.device)
+        positions = positions.clamp_(max=self._spare).to(x.device, non_blocking=True)
         row_index = torch.arange(rows, device=x.device)[:, None]
         cos, sin = (angle[:, :, None] for angle in model.rotary(x, positions))
         sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)
-        # Query heads that share a key head are laid end to end, so keys are never repeated.
         hidden_keys = torch.arange(seen, device=x.device) > positions[:, None, :, None]
         mask = x.new_zeros(hidden_keys.shape).masked_fill_(hidden_keys, -torch.inf)
-        mask = mask.repeat(1, 1, heads // kv_heads, 1)
+        mask = mask.repeat_interleave(heads // kv_heads, 2)
 
         caches = self._cache[:, :, first_row : first_row + rows]
         for layer, (keys, values) in zip(model.layers, caches, strict=True):
@@ -94,11 +104,9 @@ class Sequences:
             qk = torch.addcmul(qk * cos, qk.roll(half, -1), sin)
             keys[row_index, :, positions] = qk[:, :, heads:]
             values[row_index, :, positions] = qkv[:, :, heads + kv_heads :]
-            queries = qk[:, :, :heads].transpose(1, 2).reshape(rows, kv_heads, -1, model.head_dim)
-            attended = F.scaled_dot_product_attention(
-                queries, keys[:, :, :seen], values[:, :, :seen], attn_mask=mask
+            attended = attend_to_earlier(
+                qk[:, :, :heads], keys[:, :, :seen], values[:, :, :seen], mask, max(starts)
             )
-            attended = attended.reshape(rows, heads, count, -1).transpose(1, 2).flatten(2)
             x = layer.out.add_to(x, attended)
             gate, up = layer.gate_up(layer.mlp_norm(x)).chunk(2, -1)
             x = layer.down.add_to(x, F.silu(gate).mul_(up))

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from raycap.errors import InputError
-from raycap.models.checkpoint import fetch
+from raycap.models.files import fetch
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PARSER = "en_core_web_sm"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from PIL import Image
@@ -20,8 +21,9 @@ class Prompter:
         from transformers import AutoProcessor, AutoTokenizer
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-        folder = checkpoint.folder(weights=False)
-        self._processor, self._text = None, settings.prompt
+        folder = checkpoint.files.folder(weights=False)
+        self._processor: Any = None
+        self._prompt, self._is_chat = settings.prompt or "", checkpoint.is_chat
         if checkpoint.takes_prompt:
             self._processor = AutoProcessor.from_pretrained(folder, backend="pil")
             self.tokenizer = self._processor.tokenizer
@@ -31,22 +33,41 @@ class Prompter:
             self.image_processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
         if checkpoint.can_tile:
             self.image_processor.do_image_splitting = settings.tiles
-        if self._processor and checkpoint.is_chat:
-            content = [{"type": "image"}, {"type": "text", "text": settings.prompt}]
-            turn = {"role": "user", "content": content}
-            self._text = self._processor.apply_chat_template([turn], add_generation_prompt=True)
 
-    def inputs(self, image: Image.Image) -> dict[str, Any]:
+    def _filled(self, images: int, prompt: str | None, opening: str) -> tuple[str, bool]:
+        """The whole text, and whether the tokenizer is to add its special tokens."""
+        text = self._prompt if prompt is None else prompt
+        if self._processor and self._is_chat:
+            content = [*[{"type": "image"}] * images, {"type": "text", "text": text}]
+            turn = {"role": "user", "content": content}
+            text = self._processor.apply_chat_template([turn], add_generation_prompt=True)
+        start = self.tokenizer.bos_token  # a chat template may have written it itself
+        return text + f" {opening}" * bool(opening), not (start and text.startswith(start))
+
+    def unexpanded(self, images: int, prompt: str | None, opening: str = "") -> list[int]:
+        """The prompt's tokens, with a single one for each image."""
+        text, add_special = self._filled(images, prompt, opening)
+        return self.tokenizer(text, add_special_tokens=add_special)["input_ids"]
+
+    def expansion(self, size: tuple[int, int]) -> list[int]:
+        """The tokens that stand for an image of this size."""
+        blank, text = Image.new("RGB", size), self._processor.image_token
+        return self._processor(images=[blank], text=[text], add_special_tokens=False)["input_ids"][
+            0
+        ]
+
+    def inputs(
+        self, images: Sequence[Image.Image], prompt: str | None = None, opening: str = ""
+    ) -> dict[str, Any]:
         """The keyword arguments of `generate`, as tensors with a batch of one."""
-        if self._processor is None or not self._text:
-            return dict(self.image_processor(images=image, return_tensors="pt"))
-        # A chat template may have written the start token itself.
-        start = self.tokenizer.bos_token
+        text, add_special = self._filled(len(images), prompt, opening)
+        if self._processor is None or not text:
+            return dict(self.image_processor(images=images[0], return_tensors="pt"))
         inputs = dict(
             self._processor(
-                images=[image],
-                text=[self._text],
-                add_special_tokens=not (start and self._text.startswith(start)),
+                images=list(images),
+                text=[text],
+                add_special_tokens=add_special,
                 return_tensors="pt",
             )
         )
@@ -57,5 +78,9 @@ class Prompter:
                 inputs[name] = inputs[name][:, :-1]
         return inputs
 
-    def text(self, tokens: list[int]) -> str:
-        return self.tokenizer.decode(tokens, skip_special_tokens=True).strip()
+    def text(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=True)
+
+    def tokens(self, text: str) -> list[int]:
+        """Of a caption, as the model would write it after its prompt."""
+        return self.tokenizer(" " * self._is_chat + text, add_special_tokens=False)["input_ids"]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from raycap.models.checkpoint import fetch
+from raycap.models.files import fetch
 from raycap.models.linear import FastLinear
 from raycap.models.locations import SENTENCE_ENCODER
 

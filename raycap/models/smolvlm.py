@@ -7,124 +7,180 @@ cache up to the first changed tile, and the caption, as a draft.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from raycap.models.cores import Cores
-from raycap.models.decoding import Hypothesis, Stop, check_draft, finish_greedily
-from raycap.models.interface import Caption, Reply, Request, View
+from raycap.models.decoding import (
+    Hypothesis,
+    Stepper,
+    Stop,
+    Tokens,
+    check_drafts,
+    finish_greedily,
+)
+from raycap.models.interface import Caption, Preprocessor, Reply, Request, View
 from raycap.models.llama import Llama, Sequences
 from raycap.models.prompting import Prompter
+from raycap.models.stepped import caption_of
 from raycap.models.tile_features import TileFeatures
 from raycap.models.vision_tower import VisionTower
+from raycap.schema import Pixels
 
 # Tokens in one prefill pass. On a CPU the activations should stay in its cache.
 PREFILL_TOKENS = {"cpu": 420, "cuda": 16384}
 
+Checked = tuple[Hypothesis, list[float]]
 
-Pair = tuple[Request, View]
-Checked = tuple[Hypothesis, float]
+
+class Prompt(NamedTuple):
+    tokens: Tensor
+    views: Sequence[View]
+    tile_positions: Tensor
+    """[tiles, image tokens]"""
 
 
 class SmolVLM:
-    def __init__(self, model: Any, prompter: Prompter, stop: Stop) -> None:
-        self._prompter, self._stop, self._device = prompter, stop, model.device
+    def __init__(self, model: Any, prompter: Prompter, tiler: Preprocessor, stop: Stop) -> None:
+        self._prompter, self._tiler, self.stop, self._device = prompter, tiler, stop, model.device
+        self.text, self.tokens = prompter.text, prompter.tokens
         self._image_token = model.config.image_token_id
         self._cores = Cores(model.device)
         tower = VisionTower(model.model, prompter.image_processor)
         self._tiles = TileFeatures(tower, self._cores, model.device)
         self._llama = Llama(model.model.text_model, model.lm_head)
-        self._prompts: dict[tuple[str, ...], tuple[Tensor, Tensor]] = {}
+        self._expansions: dict[tuple[str, ...], list[int]] = {}
+        self._standard = prompter.unexpanded(1, None)
 
     @torch.inference_mode()
     def caption(self, requests: Sequence[Request]) -> list[Reply]:
-        fresh = [(request, request.original) for request in requests if request.known is None]
+        fresh = {r.original: self._prompt([r.original]) for r in requests if r.known is None}
         pairs = [(request, view) for request in requests for view in request.variants]
-        longest = max(len(self._prompt(r)[0]) for r in requests) + self._stop.max_tokens
-        variants = Sequences(self._llama, len(pairs), longest)
-        self._tiles.tidy(view for _, view in fresh + pairs)
+        prompts = [self._prompt([view]) for _, view in pairs]
+        variants = self._rows(prompts, room_for=list(fresh.values()))
+        self._tiles.tidy([*fresh, *(view for _, view in pairs)])
         with self._cores as cores:
             # One core decodes the originals while the others encode the variants' tiles.
-            self._tiles.start(view for _, view in fresh)
-            originals = cores.submit(self._originals, fresh, pairs, variants, longest)
+            self._tiles.start(fresh)
+            of = [request.original for request, _ in pairs]
+            originals = cores.submit(self._originals, fresh, of, prompts, variants)
             self._tiles.start(view for _, view in pairs)
-            original_of = {id(r): r.known for r in requests if r.known} | originals.result()
-            drafts = [original_of[id(request)].tokens for request, _ in pairs]
-            chunks = self._chunks(variants, pairs, drafts)
-            tasks = [cores.submit(self._prefill, variants, pairs, drafts, c) for c in chunks]
+            found = {r.original: r.known for r in requests if r.known} | originals.result()
+            drafts = [found[original].tokens for original in of]
+            chunks = self._chunks(variants, prompts, drafts)
+            tasks = [cores.submit(self._check, variants, prompts, drafts, c) for c in chunks]
             checked = [row for task in tasks for row in task.result()]
-        finish_greedily(variants, [start for start, _ in checked], self._stop)
-        captions = (self._caption(done, logprob) for done, logprob in checked)
-        return [Reply(original_of[id(r)], [next(captions) for _ in r.variants]) for r in requests]
+        finish_greedily(variants, [start for start, _ in checked], self.stop, self._device)
+        captions = (caption_of(self, done.tokens, logprobs) for done, logprobs in checked)
+        return [Reply(found[r.original], [next(captions) for _ in r.variants]) for r in requests]
+
+    def begin(self, views: Sequence[View]) -> tuple[Stepper, Tensor]:
+        return self._begin([self._prompt([view]) for view in views])
+
+    def converse(
+        self, photos: Sequence[Pixels], prompt: str, opening: str
+    ) -> tuple[Stepper, Tensor]:
+        views = [self._tiler.prepare(photo)[0] for photo in photos]
+        return self._begin(
+            [self._prompt(views, self._prompter.unexpanded(len(views), prompt, opening))]
+        )
+
+    def _begin(self, prompts: Sequence[Prompt]) -> tuple[Stepper, Tensor]:
+        views = [view for prompt in prompts for view in prompt.views]
+        rows, drafts = self._rows(prompts), [()] * len(prompts)
+        self._tiles.tidy(views)
+        with self._cores as cores:
+            self._tiles.start(views)
+            chunks = self._chunks(rows, prompts, drafts)
+            tasks = [cores.submit(self._prefill, rows, prompts, drafts, c) for c in chunks]
+            return rows, torch.cat([task.result() for task in tasks])
+
+    def _rows(self, prompts: Sequence[Prompt], room_for: Sequence[Prompt] = ()) -> Sequences:
+        longest = max(len(prompt.tokens) for prompt in (*prompts, *room_for))
+        return Sequences(self._llama, len(prompts), longest + self.stop.max_tokens)
 
     def _originals(
-        self, fresh: Sequence[Pair], pairs: Sequence[Pair], variants: Sequences, longest: int
-    ) -> dict[int, Caption]:
-        """By the id of their request. Also gives each variant the cache that it shares."""
-        rows, drafts = Sequences(self._llama, len(fresh), longest), [()] * len(fresh)
-        chunks = self._chunks(rows, fresh, drafts)
-        starts = [start for c in chunks for start, _ in self._prefill(rows, fresh, drafts, c)]
+        self,
+        fresh: dict[View, Prompt],
+        original_of: Sequence[View],
+        variant_prompts: Sequence[Prompt],
+        variants: Sequences,
+    ) -> dict[View, Caption]:
+        """Also gives each variant the cache that it shares with its original."""
+        if not fresh:
+            return {}
+        prompts, drafts = list(fresh.values()), [()] * len(fresh)
+        rows = self._rows(prompts)
+        chunks = self._chunks(rows, prompts, drafts)
+        written = [start for c in chunks for start, _ in self._check(rows, prompts, drafts, c)]
         # Prefixes are copied now, because decoding moves the originals' rows.
-        row_of = {id(request): row for row, (request, _) in enumerate(fresh)}
-        for row, (request, view) in enumerate(pairs):
-            if request.known is None:
-                shared = self._shared_length(request, view)
-                variants.copy_prefix(row, rows, row_of[id(request)], shared)
-        finish_greedily(rows, starts, self._stop)
-        return {key: self._caption(starts[row], starts[row].logprob) for key, row in row_of.items()}
+        row_of = {view: row for row, view in enumerate(fresh)}
+        for row, (original, prompt) in enumerate(zip(original_of, variant_prompts, strict=True)):
+            if original in fresh:
+                shared = _shared_length(fresh[original], prompt)
+                variants.copy_prefix(row, rows, row_of[original], shared)
+        finish_greedily(rows, written, self.stop, self._device)
+        done = zip(fresh, written, strict=True)
+        return {view: caption_of(self, found.tokens, found.logprobs) for view, found in done}
 
     def _chunks(
-        self, rows: Sequences, pairs: Sequence[Pair], drafts: Sequence[Sequence[int]]
+        self, rows: Sequences, prompts: Sequence[Prompt], drafts: Sequence[Tokens]
     ) -> list[slice]:
         lengths = [
-            len(self._prompt(request)[0]) - cached + len(draft[:-1])
-            for (request, _), draft, cached in zip(pairs, drafts, rows.lengths, strict=True)
+            len(prompt.tokens) - cached + len(draft[:-1])
+            for prompt, draft, cached in zip(prompts, drafts, rows.lengths, strict=True)
         ]
         return list(_runs(lengths, PREFILL_TOKENS[self._device.type]))
 
     def _prefill(
-        self, rows: Sequences, pairs: Sequence[Pair], drafts: Sequence[Sequence[int]], chunk: slice
+        self, rows: Sequences, prompts: Sequence[Prompt], drafts: Sequence[Tokens], chunk: slice
+    ) -> Tensor:
+        """Reads each prompt's uncached part and its draft. Returns the logits of the drafts."""
+        embeds = []
+        for prompt, draft, cached in zip(
+            prompts[chunk], drafts[chunk], rows.lengths[chunk], strict=True
+        ):
+            tokens = torch.cat([prompt.tokens, torch.tensor(draft[:-1], dtype=torch.long)])
+            whole = self._llama.embed(tokens.to(self._device, non_blocking=True))
+            positions = prompt.tile_positions.flatten().to(self._device, non_blocking=True)
+            whole[positions] = torch.cat([self._tiles.of(view) for view in prompt.views])
+            embeds.append(whole[cached:])
+        return rows.prefill(chunk.start, embeds, [max(1, len(draft)) for draft in drafts[chunk]])
+
+    def _check(
+        self, rows: Sequences, prompts: Sequence[Prompt], drafts: Sequence[Tokens], chunk: slice
     ) -> list[Checked]:
-        """Reads each prompt's uncached part and its draft, and keeps what greedy would write."""
-        prompts, drafts, embeds = [self._embed(*pair) for pair in pairs[chunk]], drafts[chunk], []
-        for prompt, draft, cached in zip(prompts, drafts, rows.lengths[chunk], strict=True):
-            tokens = torch.tensor(draft[:-1], dtype=torch.long, device=self._device)
-            embeds.append(torch.cat([prompt[cached:], self._llama.embed(tokens)]))
-        last = [max(1, len(draft)) for draft in drafts]
-        checked = list(
-            map(check_draft, rows.prefill(chunk.start, embeds, last).split(last), drafts)
-        )
-        for row, (prompt, (start, _)) in enumerate(zip(prompts, checked, strict=True), chunk.start):
-            rows.lengths[row] = len(prompt) + len(start.tokens) - 1
+        """Keeps as much of each draft as greedy decoding would write."""
+        checked = check_drafts(self._prefill(rows, prompts, drafts, chunk), drafts[chunk])
+        for row, (start, _) in enumerate(checked, chunk.start):
+            rows.lengths[row] = len(prompts[row].tokens) + len(start.tokens) - 1
         return checked
 
-    def _prompt(self, request: Request) -> tuple[Tensor, Tensor]:
-        """The embedded prompt for this tile layout, and each tile's positions in it."""
-        layout = tuple(request.original)
-        if layout not in self._prompts:
-            tokens = self._prompter.inputs(Image.new("RGB", request.size))["input_ids"][0]
-            positions = (tokens == self._image_token).nonzero().view(len(layout), -1)
-            self._prompts[layout] = self._llama.embed(tokens.to(self._device)), positions
-        return self._prompts[layout]
+    def _prompt(self, views: Sequence[View], unexpanded: Sequence[int] = ()) -> Prompt:
+        if not unexpanded:
+            own = views[0].prompt
+            unexpanded = self._standard if own is None else self._prompter.unexpanded(1, own)
+        expanded, waiting = [], iter(views)
+        for token in unexpanded:
+            expanded += self._expansion(next(waiting)) if token == self._image_token else [token]
+        tokens, tiles = torch.tensor(expanded), sum(len(view.parts) for view in views)
+        return Prompt(tokens, views, (tokens == self._image_token).nonzero().view(tiles, -1))
 
-    def _embed(self, request: Request, view: View) -> Tensor:
-        prompt, positions = self._prompt(request)
-        return prompt.index_copy(0, positions.flatten().to(self._device), self._tiles.of(view))
+    def _expansion(self, view: View) -> list[int]:
+        if (layout := tuple(view.parts)) not in self._expansions:
+            self._expansions[layout] = self._prompter.expansion(view.size)
+        return self._expansions[layout]
 
-    def _shared_length(self, request: Request, view: View) -> int:
-        prompt, positions = self._prompt(request)
-        for tile, name in enumerate(view):
-            if view[name].digest != request.original[name].digest:
-                return int(positions[tile, 0])
-        return len(prompt) - 1
 
-    def _caption(self, done: Hypothesis, original_logprob: float) -> Caption:
-        truncated = done.tokens[-1] not in self._stop.end_tokens
-        text = self._prompter.text(done.tokens)
-        return Caption(text, tuple(done.tokens), truncated, original_logprob)
+def _shared_length(original: Prompt, variant: Prompt) -> int:
+    """Up to the first changed tile or token, and never the whole prompt."""
+    length = min(len(original.tokens), len(variant.tokens)) - 1
+    changes = (original.tokens[:length] != variant.tokens[:length]).nonzero()[:1, 0].tolist()
+    tiles = zip(original.views[0].key[1:], variant.views[0].key[1:], strict=True)
+    changes += [int(variant.tile_positions[n, 0]) for n, (a, b) in enumerate(tiles) if a != b]
+    return min([length, *changes])
 
 
 def _runs(lengths: Sequence[int], budget: int) -> Iterator[slice]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from raycap.models.interface import Part, View
-from raycap.models.resample import Patch, ResizeChain, Size, unpack
+from raycap.models.interface import Part, View, ViewOf, size_of
+from raycap.models.resample import ResizeChain, Size
 from raycap.schema import Pixels
+
+
+def _meets(span: slice, start: int, length: int) -> bool:
+    return span.start < start + length and start < span.stop
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,9 @@ class Tiler:
     resample: int
     split: bool
 
-    def prepare(self, original: Pixels) -> tuple[View, Callable[[Pixels], View]]:
+    def prepare(self, original: Pixels) -> tuple[View, ViewOf]:
         sizes = self._sizes(original.shape[1], original.shape[0])
-        chain = ResizeChain(original, sizes, self.resample)
+        chain, tile = ResizeChain(original, sizes, self.resample), self.tile_size
         # Each tile is a window on one stage of the chain: (stage, top, left).
         windows = {}
         if self.split and sizes[1] != sizes[2]:
@@ -32,32 +33,24 @@ class Tiler:
                     windows[f"{top},{left}"] = (1, top, left)
         windows["global"] = (len(sizes) - 1, 0, 0)
 
-        def crop(stage: int, top: int, left: int) -> np.ndarray:
-            bottom, right = top + self.tile_size, left + self.tile_size
-            return chain.resized[stage][top:bottom, left:right].copy()
+        def part(resized: Pixels, top: int, left: int) -> Part:
+            return Part.of(resized[top : top + tile, left : left + tile].copy())
 
-        view = {name: Part.of(unpack(crop(*window))) for name, window in windows.items()}
+        parts = {name: part(chain.resized[stage], *at) for name, (stage, *at) in windows.items()}
 
-        def variant_view(variant: Pixels) -> View:
-            patches = chain.patches(variant)
-            parts = dict(view)
-            for name, (stage, top, left) in windows.items():
-                patch = self._within(patches[stage], top, left)
-                if patch.values.size:
-                    tile = crop(stage, top, left)
-                    band = tile[patch.rows]
-                    band[:, patch.columns] = patch.values
-                    tile[patch.rows] = band
-                    parts[name] = Part.of(unpack(tile))
-            return parts
+        def view_of(pixels: Pixels, prompt: str | None = None) -> View:
+            own = dict(parts)
+            with chain.showing(pixels) as stages:
+                for name, (stage, top, left) in windows.items():
+                    resized, changed = stages[stage]
+                    if any(
+                        _meets(rows, top, tile) and _meets(cols, left, tile)
+                        for rows, cols in changed
+                    ):
+                        own[name] = part(resized, top, left)
+            return View(own, size_of(original), prompt)
 
-        return view, variant_view
-
-    def _within(self, patch: Patch, top: int, left: int) -> Patch:
-        rows = slice(*np.searchsorted(patch.rows, [top, top + self.tile_size]))
-        columns = slice(*np.searchsorted(patch.columns, [left, left + self.tile_size]))
-        values = patch.values[rows, columns]
-        return Patch(patch.rows[rows] - top, patch.columns[columns] - left, values)
+        return View(parts, size_of(original)), view_of
 
     def _sizes(self, width: int, height: int) -> list[Size]:
         """The processor's resizes. Its float rounding decides tile counts, so it is kept as is."""

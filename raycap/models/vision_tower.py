@@ -6,26 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from raycap.models.linear import FastLinear, has_onednn, times_transposed
-
-
-def _attend(qkv: Tensor) -> Tensor:
-    """[tiles, patches, 3, heads, head_dim] -> [tiles, patches, heads * head_dim]"""
-    if qkv.dtype != torch.float32 or not has_onednn(qkv):
-        attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
-        return attended.transpose(1, 2).flatten(2)
-    # Head by head through oneDNN: the fused CPU kernel multiplies through MKL, at half the rate.
-    tiles, patches, _, heads, head_dim = qkv.shape
-    attended = qkv.new_empty(tiles, patches, heads, head_dim)
-    for tile in range(tiles):
-        for head in range(heads):
-            query, key, value = qkv[tile, :, :, head].unbind(1)
-            scores = times_transposed(query * head_dim**-0.5, key.contiguous())
-            torch.softmax(scores, -1, out=scores)
-            attended[tile, :, head] = times_transposed(scores, value.T.contiguous())
-    return attended.flatten(2)
+from raycap.models.attention import attend_to_all
+from raycap.models.linear import FastLinear
 
 
 class _Layer:
@@ -39,13 +22,25 @@ class _Layer:
 
     def __call__(self, x: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
-        x = self.out.add_to(x, _attend(qkv))
+        x = self.out.add_to(x, attend_to_all(qkv))
         return self.down.add_to(x, self.up.gelu(self.mlp_norm(x)))
+
+
+@torch.inference_mode()
+def _positions(embeddings: Any) -> Tensor:
+    """What the model adds to the patches of a whole tile. Its own rounding picks them."""
+    side, weight = embeddings.num_patches_per_side, embeddings.patch_embedding.weight
+    tile = weight.new_zeros(1, 3, *[side * embeddings.patch_size] * 2)
+    with embeddings.patch_embedding.register_forward_hook(lambda *call: call[-1] * 0):
+        return embeddings(tile, weight.new_ones(1, side, side, dtype=torch.bool)).contiguous()
 
 
 class VisionTower:
     def __init__(self, model: Any, image_processor: Any) -> None:
-        self._embeddings = model.vision_model.embeddings
+        embeddings = model.vision_model.embeddings
+        self._side, self._patch = embeddings.num_patches_per_side, embeddings.patch_size
+        self._project = FastLinear(embeddings.patch_embedding)
+        self._positions = _positions(embeddings)
         self._layers = [_Layer(layer) for layer in model.vision_model.encoder.layers]
         self._norm = model.vision_model.post_layernorm
         self._connector = model.connector
@@ -59,9 +54,9 @@ class VisionTower:
     def __call__(self, tiles: Tensor) -> Tensor:
         """uint8 [tiles, size, size, 3] -> [tiles, image tokens, text width]"""
         pixels = tiles.to(self._device).float().div_(self._levels).sub_(self._mean).div_(self._std)
-        side = self._embeddings.num_patches_per_side
-        every_patch = torch.ones(len(tiles), side, side, dtype=torch.bool, device=self._device)
-        x = self._embeddings(pixels.permute(0, 3, 1, 2).to(self._dtype), every_patch).contiguous()
+        grid = pixels.to(self._dtype).view(len(tiles), *[self._side, self._patch] * 2, 3)
+        patches = grid.permute(0, 1, 3, 5, 2, 4).reshape(len(tiles), self._side**2, -1)
+        x = self._project(patches).add_(self._positions)
         for layer in self._layers:
             x = layer(x)
         return self._connector(self._norm(x))

@@ -8,13 +8,16 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from raycap.errors import RaycapError
 
 
 def to_block(content: list[Any] | RaycapError) -> pa.Table:
-    return pa.table({"packet": pa.array([pickle.dumps(content, protocol=5)], pa.large_binary())})
+    data = pa.py_buffer(pickle.dumps(content, protocol=5))
+    offsets = pa.py_buffer(np.array([0, data.size], np.int64))  # `pa.array` would copy the data
+    return pa.table({"packet": pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])})
 
 
 def from_block(block: pa.Table) -> list[Any]:

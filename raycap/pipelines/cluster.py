@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -21,6 +22,8 @@ LOOPBACK_ONLY = {
 }
 # Where the store is, which workers need too. Credentials are never forwarded.
 FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+ANSWER_WITHIN_S = 5
+HOW_TO_GIVE_TOKEN = "set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's"
 OBJECT_STORE_BYTES_PER_CPU = 400 << 20
 MAX_OBJECT_STORE = (8 if sys.platform == "linux" else 2) << 30  # Ray refuses more on macOS
 
@@ -31,19 +34,19 @@ def is_embedded(address: str | None) -> bool:
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
+def ray_session(address: str | None, packages: Sequence[str] = ()) -> Iterator[None]:
     """Uses the caller's Ray if there is one, and leaves it running."""
     import ray
 
     with ExitStack() as stack:
-        stack.enter_context(_quiet_logs())
+        stack.enter_context(quiet_logs())
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if is_embedded(address):
                 stack.enter_context(mock.patch.dict(os.environ, LOOPBACK_ONLY))
                 _start_embedded()
             else:
-                _connect(address or os.environ["RAY_ADDRESS"])
+                _connect(address or os.environ["RAY_ADDRESS"], packages)
         stack.enter_context(sigterm_as_interrupt())  # `ray.init` has set a handler of its own
         yield
 
@@ -71,22 +74,35 @@ def _start_embedded() -> None:
         )
 
 
-def _connect(address: str) -> None:
+def runtime_env(packages: Sequence[str]) -> dict[str, Any]:
+    """What a cluster's workers need beyond their own installation."""
+    forwarded = {name: os.environ[name] for name in FORWARDED if name in os.environ}
+    return {"env_vars": forwarded} | ({"pip": list(packages)} if packages else {})
+
+
+def _connect(address: str, packages: Sequence[str]) -> None:
     import ray
 
     if address.startswith(("ray://", "http")):
-        raise InputError(f"--address {address}: give `auto` or the head's HOST:PORT, from a node")
-    forwarded = {name: os.environ[name] for name in FORWARDED if name in os.environ}
-    try:
-        ray.init(
-            address=address, runtime_env={"env_vars": forwarded} if forwarded else None, **_QUIET
+        raise InputError(
+            f"--address {address}: give `auto` or the head's HOST:PORT from one of its nodes, "
+            "or use `raycap submit`"
         )
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise InputError(f"--address {address}: {first_line(error)}") from None
+    host, _, port = address.rpartition(":")
+    try:
+        if host:  # Ray itself would try for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), ANSWER_WITHIN_S).close()
+        # Inside a submitted job, Ray refuses settings that the job has too, even equal ones.
+        with mock.patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+            ray.init(address=address, runtime_env=runtime_env(packages), **_QUIET)
+    except ray.exceptions.AuthenticationError:
+        raise InputError(f"--address {address}: wrong or no token; {HOW_TO_GIVE_TOKEN}") from None
+    except (OSError, ValueError, OverflowError, ray.exceptions.RayError) as error:
+        raise InputError(f"--address {address}: no Ray answers ({first_line(error)})") from None
 
 
 @contextmanager
-def _quiet_logs() -> Iterator[None]:
+def quiet_logs() -> Iterator[None]:
     """Ray's console messages are dropped. Its log files are still written."""
     import ray.data  # noqa: F401  (sets up its handlers on import)
 
@@ -114,6 +130,7 @@ def data_context() -> Iterator[None]:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         context = DataContext.get_current().copy()  # it warns of its own old fields
     context.enable_progress_bars = False
+    context.memory_usage_poll_interval_s = None  # a thread and a walk of the page tables a call
     context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1  # GPUs may be long in coming
     context.max_consecutive_actor_init_deaths = 5  # a node can be lost while its actor starts

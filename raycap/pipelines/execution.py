@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
+import pyarrow as pa
+
 from raycap.errors import RaycapError
-from raycap.metrics.scoring import Scorer
-from raycap.models.engine import Engine
+from raycap.pipelines import monitoring
 from raycap.pipelines.cluster import is_embedded, ray_session
 from raycap.progress import progress
 from raycap.runs.committer import Committer
 from raycap.runs.folder import RunFolder
 from raycap.schema import Row
-from raycap.spec import RunSpec
-from raycap.tasks.job import Job, packets
-from raycap.tasks.plan import Plan
-from raycap.tasks.rescoring import scored_schema
-from raycap.tasks.resume import Backlog
+from raycap.spec import ComputeSpec
+from raycap.tasks.work import Steps, Work
 
 log = logging.getLogger(__name__)
 
@@ -29,38 +27,46 @@ MAX_FRUITLESS_PASSES = 2
 
 
 def make_rows(
-    spec: RunSpec, engine: Engine, scorer: Scorer, folder: RunFolder, plan: Plan, backlog: Backlog
+    spec: ComputeSpec,
+    steps: Steps,
+    packets: Callable[[], Iterable[list[Any]]],
+    folder: RunFolder,
+    schema: pa.Schema,
+    missing: set[str],
+    *,
+    unit: str,
+    reused: int = 0,
 ) -> list[dict[str, Any]]:
-    """Returns where the captioners ran."""
-    if embedded := is_embedded(spec.address):
-        log.info("Fetching and loading %s", engine.settings.model)
-        engine.download()
-    missing, sizes = backlog.missing, (engine.tiles_per_image, engine.tiles_per_packet)
-    with (
-        ray_session(spec.address),
-        Committer(folder, scored_schema(scorer), missing) as committer,
-        progress(len(missing), "variants") as advance,
-    ):
-        from raycap.pipelines.graph import GraphLost, StudyGraph  # a finished run needs no Ray
+    """`packets` gives the work for the keys still in `missing`. Returns where the model ran."""
+    from raycap.pipelines.graph import Graph, GraphLost  # a finished job needs no Ray
 
-        graph = StudyGraph(spec, engine, scorer, embedded)
+    if embedded := is_embedded(spec.address):
+        steps.download()
+    with (
+        ray_session(spec.address, spec.packages),
+        Committer(folder, schema, missing) as committer,
+        progress(len(missing), unit) as advance,
+        monitoring.job(missing, reused) as count,
+    ):
+        graph = Graph(spec, steps, embedded)
         fruitless = 0
         while before := len(missing):
             loss = RaycapError(f"{before} rows never arrived")
             try:
-                with closing(graph.run(packets(plan, missing, backlog.known, *sizes))) as done:
+                with closing(graph.run(packets())) as done:
                     for rows in _stop_on_outage(done):
-                        advance(len(committer.add(rows)))
+                        count(new := committer.add(rows))
+                        advance(len(new))
             except GraphLost as error:
                 loss = error
                 log.warning("%s; starting the graph again", error)
             fruitless = fruitless + 1 if len(missing) == before else 0
             if fruitless == MAX_FRUITLESS_PASSES:
                 raise loss
-        return graph.captioners()
+        return graph.model_actors()
 
 
-def _stop_on_outage(done: Iterable[list[Job]]) -> Iterator[list[Row]]:
+def _stop_on_outage(done: Iterable[list[Work]]) -> Iterator[list[Row]]:
     failures = 0
     for packet in done:
         yield [row for job in packet for row in job.rows]

@@ -63,11 +63,11 @@ def write_report(
 
 def _sum_up(folder: RunFolder, record: Record) -> dict[str, Any]:
     from raycap.analysis.summary import summarize
-    from raycap.report.page import render
+    from raycap.report.study import study_page
 
     if not folder.shard_names():
         raise InputError(f"{folder.location}: the run has stored nothing yet")
     summary = summarize(folder, record)
     folder.write_json(SUMMARY, summary)
-    folder.write(REPORT, render(folder, record, summary).encode())
+    folder.write(REPORT, study_page(folder, record, summary))
     return summary

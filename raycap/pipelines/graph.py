@@ -1,4 +1,4 @@
-"""The study's Ray Data graph: read, ablate, caption, score."""
+"""The Ray Data graph of every job: read and prepare on CPUs, run a model, score."""
 
 from __future__ import annotations
 
@@ -13,64 +13,80 @@ from ray.data import ActorPoolStrategy
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raycap.errors import InputError, RaycapError, first_line
-from raycap.metrics.scoring import Scorer
-from raycap.models.engine import Engine, has_cuda
+from raycap.models.engine import has_cuda
 from raycap.pipelines.blocks import from_block, to_block
 from raycap.pipelines.cluster import data_context
 from raycap.pipelines.pools import Pool, size_pools
-from raycap.pipelines.stage import Ledger, Stage, Step
-from raycap.spec import RunSpec
-from raycap.tasks import steps
-from raycap.tasks.job import Job
+from raycap.pipelines.stage import Ledger, Stage
+from raycap.spec import ComputeSpec
+from raycap.tasks.work import Step, Steps, Work
 
 log = logging.getLogger(__name__)
-
-READS_PER_ACTOR = 4
 
 
 class GraphLost(RaycapError):
     """Ray could not recover from a loss. The rows that are left can go through a new graph."""
 
 
-class StudyGraph:
+def uses_gpus(spec: ComputeSpec, embedded: bool) -> bool:
+    """Needs a Ray session."""
+    kind = f"accelerator_type:{spec.gpu_type}" if spec.gpu_type else "GPU"
+    resources = ray.cluster_resources()
+    has_gpus = kind in resources and resources.get("GPU", 0) >= spec.gpus_per_actor
+    if spec.device == "gpu" and not has_gpus:
+        wanted = f"{spec.gpu_type} GPU" if spec.gpu_type else "GPU"
+        if embedded:
+            raise InputError(
+                f"device gpu: this machine has no {wanted} to give, and no cluster was named; "
+                "add --device cpu to run here"
+            )
+        log.info("Waiting for a %s to join the cluster", wanted)
+    return spec.device == "gpu" or (spec.device == "auto" and has_gpus)
+
+
+class Graph:
     """Needs a Ray session."""
 
-    def __init__(self, spec: RunSpec, engine: Engine, scorer: Scorer, embedded: bool) -> None:
-        self._spec, self._engine, self._scorer = spec, engine, scorer
-        has_gpus = ray.cluster_resources().get("GPU", 0) >= 1
-        self._use_gpus = spec.device == "gpu" or (spec.device == "auto" and has_gpus)
-        if self._use_gpus and not has_gpus:
-            if embedded:
-                raise InputError("--device gpu: this machine has no GPU, and no cluster was given")
-            log.info("Waiting for a GPU to join the cluster")
+    def __init__(self, spec: ComputeSpec, steps: Steps, embedded: bool) -> None:
+        self._spec, self._steps, self._embedded = spec, steps, embedded
+        self._use_gpus = not steps.model_is_remote and uses_gpus(spec, embedded)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         ledger = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Ledger)
         self._ledger: Any = ledger.options(scheduling_strategy=here).remote()
 
-    def captioners(self) -> list[dict[str, Any]]:
-        """Where each captioning actor ran."""
+    def model_actors(self) -> list[dict[str, Any]]:
+        """Where each actor that held the model ran."""
         return ray.get(self._ledger.actors.remote())
 
-    def run(self, packets: Iterable[list[Job]]) -> Generator[list[Job], None, None]:
-        spec, engine = self._spec, self._engine
+    def run(self, packets: Iterable[list[Any]]) -> Generator[list[Work], None, None]:
+        spec, steps = self._spec, self._steps
         blocks = [to_block(packet) for packet in packets]
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        pools = size_pools(nodes, self._use_gpus, len(blocks), spec.pools)
-        save_to = spec.out if spec.save_variants else None
+        pools = size_pools(
+            nodes, len(blocks), spec, use_gpus=self._use_gpus, can_grow=not self._embedded
+        )
+        # One client, so that its bound on concurrent requests is the whole job's.
+        model_pool = Pool(1) if steps.model_is_remote else pools.caption
         stages: list[tuple[str, Pool, Callable[[], Step]]] = [
-            ("read", pools.read, partial(steps.Read, spec.images)),
-            ("ablate", pools.ablate, partial(_ablator, engine, spec.seed, save_to)),
-            ("caption", pools.caption, partial(_captioner, engine, pools.caption, self._ledger)),
-            ("score", pools.score, partial(steps.Score, self._scorer)),
+            (steps.names[0], pools.ablate, steps.prepare),
+            (
+                steps.names[1],
+                model_pool,
+                partial(_with_model, steps.model, model_pool, self._ledger),
+            ),
         ]
+        if steps.score:
+            stages.append(("score", pools.score, steps.score))
         with data_context():
             dataset = ray.data.from_blocks(blocks)
             del blocks
-            for name, pool, build in stages:
-                calls = READS_PER_ACTOR if name == "read" else 1
+            for place, (name, pool, build) in enumerate(stages):
+                read = steps.read if place == 0 else None
+                calls = 2 if read else 1
+                gpu_type = {"accelerator_type": spec.gpu_type} if spec.gpu_type else {}
                 dataset = dataset.map_batches(
                     type(name.title(), (Stage,), {}),  # the name that Ray's dashboard shows
-                    fn_constructor_args=(name, build, self._ledger),
+                    fn_constructor_args=(name, build, self._ledger, read),
                     batch_format="pyarrow",
                     batch_size=pool.packets_per_call,
                     num_cpus=pool.cpus,
@@ -83,6 +99,7 @@ class StudyGraph:
                         max_concurrent_calls_per_actor=calls,
                         enable_true_multi_threading=True,
                     ),
+                    **(gpu_type if pool.gpus else {}),
                 )
         try:
             for block in dataset.iter_batches(
@@ -93,19 +110,25 @@ class StudyGraph:
             raise GraphLost(f"Ray gave up: {first_line(error)}") from error
 
 
-def _ablator(engine: Engine, seed: int, save_to: str | None) -> Step:
-    return steps.Ablate(engine.preprocessor(), seed, save_to)
-
-
-def _captioner(engine: Engine, pool: Pool, ledger: Any) -> Step:
-    # Ray shows each actor only the GPU that it holds, so that one is always "cuda".
-    gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
-    device = "cuda" if gpus and has_cuda() else "cpu"
-    # A GPU that is declared to Ray but absent from the machine is a rehearsal, run on the CPU.
-    if gpus and device == "cpu" and os.path.exists("/dev/nvidiactl"):
+def actor_device() -> str:
+    """Ray shows each actor only the GPUs that it holds, so its own is always "cuda"."""
+    if not ray.get_gpu_ids():
+        return "cpu"
+    if has_cuda():
+        return "cuda"
+    if os.path.exists("/dev/nvidiactl"):
         raise InputError("torch cannot use the GPU: install its CUDA build, or pass --device cpu")
-    step = steps.CaptionJobs(engine.captioner(device, pool.threads))
-    node = ray.get_runtime_context().get_node_id()
-    where = {"node": node, "pid": os.getpid(), "gpus": gpus, "device": device}
-    ray.get(ledger.register.remote(where | {"threads": pool.threads}))
+    return "cpu"  # a GPU that is declared to Ray but absent from the machine is a rehearsal
+
+
+def _with_model(build: Callable[[str, int], Step], pool: Pool, ledger: Any) -> Step:
+    step = build(device := actor_device(), pool.threads)
+    where = {
+        "node": ray.get_runtime_context().get_node_id(),
+        "pid": os.getpid(),
+        "gpus": [str(gpu) for gpu in ray.get_gpu_ids()],
+        "device": device,
+        "threads": pool.threads,
+    }
+    ray.get(ledger.register.remote(where))
     return step

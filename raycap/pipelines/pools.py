@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raycap.spec import PoolBounds
+from raycap.spec import ComputeSpec
 
 # More threads than this gain less than another captioner would.
 CPU_CAPTIONER_THREADS = 8
 CPU_CAPTIONER_BYTES = 3 << 30
 GPU_CAPTIONER_THREADS = 2
 GPU_PACKETS_PER_CALL = 4
-# The share of a CPU that a light actor reserves. A hundred of them fit beside a captioner.
-TOKEN_CPU = 0.005
+# The share of a CPU that a light actor reserves.
+TOKEN_CPU = 0.001
+# Feeding GPUs is real work. Just under a core each, so that a node full of ablators still has
+# room for the light actors.
+ABLATOR_CPU = 0.97
+# Where nodes can join. The cluster's own limit on its workers is the one that usually binds.
+MOST_CAPTIONERS, MOST_ABLATORS, MOST_LIGHT = 64, 512, 14
 
 
 @dataclass(frozen=True)
@@ -29,33 +34,37 @@ class Pool:
 
 @dataclass(frozen=True)
 class Pools:
-    read: Pool
     ablate: Pool
     caption: Pool
     score: Pool
 
 
 def size_pools(
-    nodes: Sequence[Mapping[str, float]], use_gpus: bool, packets: int, bounds: PoolBounds
+    nodes: Sequence[Mapping[str, float]],
+    packets: int,
+    spec: ComputeSpec,
+    *,
+    use_gpus: bool,
+    can_grow: bool,
 ) -> Pools:
-    """`nodes` holds each live node's Ray resources."""
+    """`nodes` holds each live node's Ray resources. `can_grow`: more of them may join."""
     cores = [int(node.get("CPU", 0)) for node in nodes]
-    total = max(1, sum(cores))
+    total, bounds = max(1, sum(cores)), spec.pools
 
     def capped(count: int, bound: int | None = None) -> int:
         return max(1, min(bound or count, packets))
 
     if use_gpus:
-        gpus = int(sum(node.get("GPU", 0) for node in nodes))
-        most = capped(gpus, bounds.captioners)
+        share = spec.gpus_per_actor
+        gpus = [int(node.get("GPU", 0)) for node in nodes]
+        room = sum(int(1 / share) * count if share < 1 else int(count / share) for count in gpus)
+        most = capped(max(room, MOST_CAPTIONERS * can_grow), bounds.captioners)
         # It reserves no CPU, so no other actor can ever keep it off its GPU's node.
         caption = Pool(
-            most, min(most, max(1, gpus)), 0, 1, GPU_CAPTIONER_THREADS, GPU_PACKETS_PER_CALL
+            most, min(most, max(1, room)), 0, share, GPU_CAPTIONER_THREADS, GPU_PACKETS_PER_CALL
         )
-        # Feeding GPUs is real work: a core each, where one can be left for the light actors.
-        spare = total - 1
-        ablators = capped(max(spare, 2), bounds.ablators)
-        ablate = Pool(ablators, min(ablators, max(1, spare)), 1 if spare >= 2 else TOKEN_CPU)
+        ablators = capped(max(total, MOST_ABLATORS * can_grow), bounds.ablators)
+        ablate = Pool(ablators, min(ablators, total), ABLATOR_CPU)
     else:
         threads = min(CPU_CAPTIONER_THREADS, max(1, *cores))
         threads = min([threads, *(count for count in cores if count >= threads / 2)])
@@ -66,6 +75,7 @@ def size_pools(
         most = capped(room, bounds.captioners)
         # One core short of its threads: the other stages need little, and share that core.
         caption = Pool(most, min(most, max(1, room)), max(0.5, threads - 1), 0, threads)
-        ablate = Pool(capped(min(total, 64), bounds.ablators))
-    light = capped(min(16, 1 + caption.most // 2))
-    return Pools(read=Pool(light), ablate=ablate, caption=caption, score=Pool(light))
+        ablators = capped(min(total, 64), bounds.ablators)
+        ablate = Pool(ablators, min(ablators, 2))
+    light = capped(min(MOST_LIGHT, 1 + caption.most // 2))
+    return Pools(ablate=ablate, caption=caption, score=Pool(light))

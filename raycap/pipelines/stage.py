@@ -6,8 +6,9 @@ that Ray repeats gives the same rows, whatever became of the first attempt.
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -15,9 +16,8 @@ import ray
 
 from raycap.errors import RaycapError, first_line
 from raycap.pipelines.blocks import from_block, to_block
-from raycap.tasks.job import Job
-
-Step = Callable[[Sequence[Job]], None]
+from raycap.pipelines.monitoring import StageMeter
+from raycap.tasks.work import Step, Work
 
 # Attempts that a job may leave unfinished. After the first, it is tried alone.
 MAX_ATTEMPTS = 4
@@ -52,11 +52,17 @@ class Ledger:
 
 
 class Stage:
-    def __init__(self, name: str, build: Callable[[], Step], ledger: Any) -> None:
+    """With `read`, it first fetches the jobs' files, and may do so while another call computes."""
+
+    def __init__(
+        self, name: str, build: Callable[[], Step], ledger: Any, read: Callable[[], Step] | None
+    ) -> None:
         self._name, self._ledger = name, ledger
+        self._meter, self._read_meter = StageMeter(name), StageMeter("read")
+        self._computing = threading.Lock()  # one at a time, or a death could not be pinned down
         self._failure: RaycapError | None = None
         try:
-            self._step = build()
+            self._step, self._read = build(), read and read()
         except RaycapError as error:  # sent down the graph, to reach the user as one line
             self._failure = error
 
@@ -64,16 +70,20 @@ class Stage:
         if self._failure:
             return to_block(self._failure)
         try:
-            packet: list[Job] = from_block(block)
+            packet: list[Work] = from_block(block)
+            if self._read:
+                with self._read_meter.working(len(packet)):
+                    self._read(packet)
             if jobs := [job for job in packet if not job.failed]:
-                self._attempt(jobs)
+                with self._computing, self._meter.working(len(jobs)):
+                    self._attempt(jobs)
         except RaycapError as error:
             return to_block(error)
         for job in packet:
             job.drop_spent()
         return to_block(packet)
 
-    def _attempt(self, jobs: list[Job]) -> None:
+    def _attempt(self, jobs: list[Work]) -> None:
         ids = [job.id for job in jobs]
         deaths = ray.get(self._ledger.begin.remote(self._name, ids))
         if len(jobs) == 1 and deaths >= MAX_ATTEMPTS:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,16 +11,19 @@ from raycap.analysis.priors_store import open_priors
 from raycap.datasets.manifest import build_manifest
 from raycap.errors import InputError, RaycapError, TooManyFailures
 from raycap.metrics.scoring import Scorer, choose_metrics
-from raycap.models.engine import Engine
+from raycap.models.engine import Engine, resolve_engine
 from raycap.pipelines.execution import make_rows
 from raycap.pipelines.finishing import RunResult, finish, is_finished
 from raycap.pipelines.interrupts import sigterm_as_interrupt
 from raycap.runs.folder import RECORD, RunFolder
 from raycap.runs.record import Record, differences, new_record
 from raycap.seeding import digest
-from raycap.spec import RunSpec, load_spec
+from raycap.spec import RunSpec, SpecSource, load_spec
+from raycap.tasks.job import packets
 from raycap.tasks.plan import Plan
+from raycap.tasks.rescoring import scored_schema
 from raycap.tasks.resume import Backlog, reconcile
+from raycap.tasks.steps import study_steps
 from raycap.tasks.variant_files import save_missing_variants
 
 log = logging.getLogger(__name__)
@@ -29,28 +31,38 @@ log = logging.getLogger(__name__)
 MAX_FAILED_SHARE = 0.05
 HOW_TO_RESUME = "finished rows are saved; run the same command again to resume"
 
-SpecSource = RunSpec | str | os.PathLike[str] | None
-
 
 def run(spec: SpecSource = None, **options: Any) -> RunResult:
     """Runs the ablation study, or finishes the one that `out` holds.
 
     `spec` is a YAML job spec or a RunSpec. `options` are its keys, and win over it.
     """
-    settings = load_spec(spec, options)
-    return run_study(settings, Engine.resolve(settings.caption_settings))
+    settings = load_spec(RunSpec, spec, options)
+    if settings.job == "nightly":
+        raise InputError("this spec says `job: nightly`: give it to `raycap nightly`")
+    return run_study(settings, resolve_engine(settings.caption_settings))
 
 
 def dry_run(spec: SpecSource = None, **options: Any) -> dict[str, Any]:
     """Groups, variant counts and problems in the inputs. Loads no model and writes nothing."""
-    settings = load_spec(spec, options | {"out": options.get("out") or "."})
+    settings = load_spec(RunSpec, spec, options | {"out": options.get("out") or "."})
     choose_metrics(settings.metrics, bool(settings.captions))
     return Plan(settings, build_manifest(settings), fingerprint="").overview()
 
 
-def run_study(spec: RunSpec, engine: Engine) -> RunResult:
+def run_study(
+    spec: RunSpec,
+    engine: Engine,
+    *,
+    earlier: Sequence[str] = (),
+    check: Callable[[Plan, Record], None] = lambda *_: None,
+) -> RunResult:
+    """`earlier` are more runs to reuse. `check` may refuse the plan, before anything is written."""
     metrics = choose_metrics(spec.metrics, bool(spec.captions))
-    reuse = RunFolder.open(spec.reuse) if spec.reuse else None
+    reuse = [RunFolder.open(run) for run in (spec.reuse, *earlier) if run]
+    if reuse and not engine.is_versioned:
+        log.warning("Nothing is reused: without --model-version, the model may have changed")
+        reuse = []
     if spec.priors:
         open_priors(spec.priors)  # so that a wrong path stops the run now, and not at its end
     fingerprint = digest(engine.identity)
@@ -70,6 +82,7 @@ def run_study(spec: RunSpec, engine: Engine) -> RunResult:
         problems=overview["problems"],
         annotations=digest([(i.references, i.categories, i.boxes) for i in plan.manifest.images]),
     )
+    check(plan, record)
     folder = RunFolder(spec.out)
     _continued_record(folder, record)  # before the claim, which would touch the folder
     for problem, count in overview["problems"].items():
@@ -79,16 +92,17 @@ def run_study(spec: RunSpec, engine: Engine) -> RunResult:
         record |= {name: stored[name] for name in ("started", "captioners") if name in stored}
         with _recording(folder, record):
             backlog = reconcile(folder, plan, scorer, reuse)
-            folder.write_manifest(plan.manifest.images)
             record["rows"] = {
                 "kept": backlog.kept,
                 "reused": backlog.reused,
                 "made": len(backlog.missing),
             }
             is_unchanged = not (backlog.missing or backlog.changed) and is_finished(stored, record)
+            if not is_unchanged:
+                folder.write_manifest(plan.manifest.images)
             _announce(overview, backlog)
             if backlog.missing:
-                record["captioners"] = make_rows(spec, engine, scorer, folder, plan, backlog)
+                record["captioners"] = _caption(spec, engine, scorer, folder, plan, backlog)
             del plan, backlog
             if spec.save_variants:
                 save_missing_variants(folder, spec.images, spec.seed)
@@ -101,6 +115,22 @@ def run_study(spec: RunSpec, engine: Engine) -> RunResult:
             result.summary,
         )
     return result
+
+
+def _caption(
+    spec: RunSpec, engine: Engine, scorer: Scorer, folder: RunFolder, plan: Plan, backlog: Backlog
+) -> list[dict[str, Any]]:
+    sizes = engine.tiles_per_image, engine.tiles_per_packet
+    return make_rows(
+        spec,
+        study_steps(spec, engine, scorer),
+        lambda: packets(plan, backlog.missing, backlog.known, *sizes),
+        folder,
+        scored_schema(scorer),
+        backlog.missing,
+        unit="variants",
+        reused=backlog.kept + backlog.reused,
+    )
 
 
 def _continued_record(folder: RunFolder, record: Record) -> Record:

@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-import io
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from raycap.analysis.measurements import is_control
 from raycap.report.contents import Summary, mean_of, metrics_of
-from raycap.report.tables import Ranged
+from raycap.report.drawing import COLOURS, CONTROL, INK, WIDTH, as_svg, forest, label
 
-# Okabe and Ito's palette, which readers with any colour vision can tell apart.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
-CONTROL, INK = "#8a8f98", "#1c2430"
-WIDTH = 10.5
-MAX_ROWS, MAX_PANELS, MAX_LABEL = 24, 10, 40
-STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "raycap",
-    "text.parse_math": False,  # a `$` in a name is a dollar sign
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": CONTROL,
-}
+MAX_ROWS, MAX_PANELS = 24, 10
 BY = {"group": "group ", "size": "area ", "legibility": ""}
 TITLES = {
     "changed": "Captions changed",
@@ -47,48 +32,8 @@ def figures(summary: Summary) -> dict[str, bytes]:
         "agreement": _agreement,
         "priors": _priors,
     }
-    drawn = {}
-    # The reader's fonts draw the text, so a glyph that matplotlib's own font lacks is no loss.
-    with (
-        matplotlib.rc_context(STYLE),
-        warnings.catch_warnings(action="ignore", category=UserWarning),
-    ):
-        for name, draw in drawers.items():
-            if figure := draw(summary):
-                figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-                drawn[name] = svg.getvalue()
-    return drawn
-
-
-def _label(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text[:MAX_LABEL])
-
-
-def _is_control(ablation: str) -> bool:
-    return ablation == "noise" or ablation.startswith("shifted:")
-
-
-def _forest(
-    labels: Sequence[str], colours: Sequence[str], panels: dict[str, list[Ranged]], zero_line: bool
-) -> Figure:
-    """One row a label, one panel a metric: a dot for the mean and a line for its interval."""
-    figure = Figure((WIDTH, 0.8 + 0.27 * len(labels)), layout="constrained")
-    all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-    for axes, (title, means) in zip(all_axes, panels.items(), strict=True):
-        value, low, high = np.array([mean[:3] for mean in means], float).T
-        axes.hlines(range(len(labels)), low, high, colours, linewidth=2, alpha=0.55)
-        axes.scatter(value, range(len(labels)), 22, colours, zorder=3)
-        axes.set_title(title)
-        axes.grid(axis="x", color="#e6e8eb")
-        axes.tick_params(axis="y", length=0)
-        axes.locator_params(axis="x", nbins=4)
-        if means[0].is_share:
-            axes.xaxis.set_major_formatter("{x:.0%}")
-        if zero_line:
-            axes.axvline(0, color=INK, linewidth=0.8)
-    all_axes[0].set_yticks(range(len(labels)), labels)
-    all_axes[0].set_ylim(len(labels) - 0.5, -0.5)
-    return figure
+    drawn = {name: as_svg(partial(draw, summary)) for name, draw in drawers.items()}
+    return {name: svg for name, svg in drawn.items() if svg}
 
 
 def _overall(summary: Summary) -> list[dict[str, Any]]:
@@ -98,7 +43,7 @@ def _overall(summary: Summary) -> list[dict[str, Any]]:
 
     def place(cell: dict[str, Any]) -> tuple[bool, str, bool]:
         name = cell["ablation"]
-        return name == "noise", name.replace("shifted:", "text:"), _is_control(name)
+        return name == "noise", name.replace("shifted:", "text:"), is_control(name)
 
     return sorted(cells, key=place)
 
@@ -106,10 +51,10 @@ def _overall(summary: Summary) -> list[dict[str, Any]]:
 def _results(summary: Summary) -> Figure | None:
     if not (cells := _overall(summary)):
         return None
-    labels = [f"{_label(cell['ablation'])} ({cell['n']:,})" for cell in cells]
-    colours = [CONTROL if _is_control(cell["ablation"]) else COLOURS[0] for cell in cells]
+    labels = [f"{label(cell['ablation'])} ({cell['n']:,})" for cell in cells]
+    colours = [CONTROL if is_control(cell["ablation"]) else COLOURS[0] for cell in cells]
     metrics = [metric for metric in metrics_of(cells) if metric in TITLES]
-    return _forest(
+    return forest(
         labels, colours, {TITLES[m]: [mean_of(c, m) for c in cells] for m in metrics}, False
     )
 
@@ -124,18 +69,18 @@ def _text_effects(summary: Summary) -> Figure | None:
     ]
     subsets = ["" if e["subset"] == "all" else f", {BY[e['by']]}{e['subset']}" for e in cells]
     labels = [
-        f"{_label(e['ablation'] + s)} ({e['n']:,})" for e, s in zip(cells, subsets, strict=True)
+        f"{label(e['ablation'] + s)} ({e['n']:,})" for e, s in zip(cells, subsets, strict=True)
     ]
     colours = [COLOURS[0 if e["subset"] == "all" else 1 + list(BY).index(e["by"])] for e in cells]
     metrics = [metric for metric in metrics_of(cells) if metric in TITLES][:3]
     panels = {f"{m}, text minus control": [mean_of(e, m) for e in cells] for m in metrics}
-    return _forest(labels, colours, panels, True)
+    return forest(labels, colours, panels, True)
 
 
 def _histograms(summary: Summary) -> Figure | None:
     if not (jaccard := summary["histograms"].get("jaccard")):
         return None
-    names = [cell["ablation"] for cell in _overall(summary) if not _is_control(cell["ablation"])]
+    names = [cell["ablation"] for cell in _overall(summary) if not is_control(cell["ablation"])]
     if not (names := names[:MAX_PANELS]):
         return None
     columns = min(5, len(names))
@@ -151,7 +96,7 @@ def _histograms(summary: Summary) -> Figure | None:
             counts = jaccard["counts"].get(shown)
             if counts and ("fill" in style or control != name):
                 axes.stairs(np.divide(counts, sum(counts)), jaccard["edges"], **style)
-        axes.set(title=_label(name), xlabel="Jaccard")
+        axes.set(title=label(name), xlabel="Jaccard")
         axes.yaxis.set_major_formatter("{x:.0%}")
     for axes in grid[len(names) :]:
         axes.remove()
@@ -210,7 +155,7 @@ def _priors(summary: Summary) -> Figure | None:
                 abs(rate[index] - rate[i]) > 0.05 or abs(prior[index] - prior[i]) > 0.3
                 for i in labelled
             ):
-                name = _label(f"{rows[index][1]['word']} | {rows[index][0]}")
+                name = label(f"{rows[index][1]['word']} | {rows[index][0]}")
                 axes.annotate(
                     name, (prior[index], rate[index]), (5, 2), textcoords="offset points", size=8
                 )

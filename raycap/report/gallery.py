@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,20 +13,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from PIL import Image
 
 from raycap.ablation.names import Ablation
 from raycap.ablation.scene import Scene, Skipped
 from raycap.datasets.images import BadImage
 from raycap.errors import InputError, StorageError
-from raycap.report.tables import data_uri
+from raycap.report.pictures import jpeg_uri, thumbnail
 from raycap.runs.folder import RunFolder
 from raycap.schema import ImageRecord, Pixels, Row
 from raycap.tasks.variant_files import load_scene
 
 MAX_CARDS, PER_END, MAX_FALSE_CARDS = 120, 3, 12
 PICTURE_BYTES = 7 << 20
-SIDE, MAX_CAPTION = 360, 600
+MAX_CAPTION = 600
 OUTLINE = (255, 214, 10)
 COLUMNS = ["image_id", "file_name", "group", "ablation", "original", "ablated"]
 SCORES = ["jaccard", "logprob_drop"]
@@ -136,17 +134,14 @@ def _add_pictures(
 
 def _pictures(scene: Scene, ablation: str) -> tuple[str, ...]:
     variant, region = scene.variant(Ablation.parse(ablation))
-    height, width = region.mask.shape
-    size = [max(1, round(side * min(1, SIDE / max(width, height)))) for side in (width, height)]
     # The line goes around the smaller side, so that it covers neither small text nor a kept object.
     smaller = region.mask if region.area < 0.5 else ~region.mask
-    mask = cv2.resize(smaller.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
+    mask = thumbnail(smaller.astype(np.float32)) > 0
     grown = cv2.dilate(mask.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
 
-    def picture(pixels: Pixels) -> str:
-        small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    def outlined(pixels: Pixels) -> str:
+        small = thumbnail(pixels)
         small[grown & ~mask] = OUTLINE
-        Image.fromarray(small).save(jpeg := io.BytesIO(), "JPEG", quality=78)
-        return data_uri("image/jpeg", jpeg.getvalue())
+        return jpeg_uri(small)
 
-    return picture(scene.pixels), picture(variant)
+    return outlined(scene.pixels), outlined(variant)

@@ -1,5 +1,8 @@
 """Numbers as text, alike in the terminal and in the report."""
 
+from collections.abc import Mapping
+from typing import Any
+
 ABSENT = "n/a"
 
 
@@ -17,3 +20,8 @@ def with_interval(value: float | None, low: float | None, high: float | None) ->
 
 def effect_with_interval(value: float | None, low: float | None, high: float | None) -> str:
     return ("+" if value and value >= 0.0005 else "") + with_interval(value, low, high)
+
+
+def gate_text(comparison: Mapping[str, Any], metric: str) -> str:
+    gates = [gate for gate in comparison["gates"] if gate["metric"] == metric]
+    return "TRIPPED" if any(gate["tripped"] for gate in gates) else "passed" if gates else ""

@@ -74,8 +74,7 @@ class RunFolder:
         storage.delete(self.path(name))
 
     def write_json(self, name: str, document: dict[str, Any]) -> None:
-        text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
-        self.write(name, f"{text}\n".encode())
+        self.write(name, json_bytes(document))
 
     def read_json(self, name: str) -> dict[str, Any] | None:
         data = storage.read_if_present(self.path(name))
@@ -84,14 +83,17 @@ class RunFolder:
         except ValueError as error:
             raise InputError(f"{self.path(name)}: not valid JSON ({error})") from None
 
-    def record(self) -> dict[str, Any] | None:
-        if (record := self.read_json(RECORD)) is None:
+    def read_versioned(self, name: str) -> dict[str, Any] | None:
+        if (stored := self.read_json(name)) is None:
             return None
-        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
-            raise InputError(f"{self.path(RECORD)}: not written by raycap")
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self.path(RECORD)}: written by a newer raycap; upgrade to read it")
-        return record
+        if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+            raise InputError(f"{self.path(name)}: not written by raycap")
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.path(name)}: written by a newer raycap; upgrade to read it")
+        return stored
+
+    def record(self) -> dict[str, Any] | None:
+        return self.read_versioned(RECORD)
 
     def stored_record(self) -> dict[str, Any]:
         if (record := self.record()) is None:
@@ -173,6 +175,10 @@ def _image_record(row: dict[str, Any]) -> ImageRecord:
         for found in row.get("instances", [])
     ]
     return ImageRecord(**row)
+
+
+def json_bytes(document: Any) -> bytes:
+    return f"{json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)}\n".encode()
 
 
 def parquet_bytes(table: pa.Table) -> bytes:

@@ -9,11 +9,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 
-from raycap.errors import InputError
+from raycap.errors import InputError, StorageError
 from raycap.storage.backend import Backend, Claim, Entry, NotFound
 
 __all__ = ["Claim", "Entry", "NotFound"]
+
+PIECE_BYTES = 64 << 20
 
 
 def is_remote(location: str) -> bool:
@@ -48,6 +51,21 @@ def _backend(location: str) -> Backend:
 
 def read(location: str) -> bytes:
     return _backend(location).read(location)
+
+
+def copy_to_disk(location: str, path: Path) -> None:
+    """For a file that may be too large to hold."""
+    try:
+        with path.open("wb") as file:
+            for start in range(0, size(location), PIECE_BYTES):
+                file.write(read_range(location, start, PIECE_BYTES))
+    except OSError as error:
+        raise StorageError(f"{path}: cannot write ({error.strerror})") from error
+
+
+def read_range(location: str, start: int, length: int) -> bytes:
+    """Less than `length` at the file's end."""
+    return _backend(location).read_range(location, start, length)
 
 
 def size(location: str) -> int:

@@ -32,6 +32,11 @@ class Disk:
         with _reading(location):
             return Path(location).read_bytes()
 
+    def read_range(self, location: str, start: int, length: int) -> bytes:
+        with _reading(location), open(location, "rb") as file:
+            file.seek(start)
+            return file.read(length)
+
     def size(self, location: str) -> int:
         with _reading(location):
             return os.path.getsize(location)

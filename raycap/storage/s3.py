@@ -8,13 +8,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import boto3
-import botocore
+import botocore.session
 from botocore import exceptions as boto_errors
 from botocore.config import Config
 from botocore.handlers import add_expect_header
+from botocore.utils import parse_timestamp
 
 from raycap.errors import InputError, StorageError, first_line
 from raycap.storage.backend import Claim, Entry, NotFound
@@ -42,6 +45,15 @@ def _address(location: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
+def _time(value: Any) -> datetime:
+    """botocore's own parser, which reads any format, takes half the time of a listing."""
+    if isinstance(value, str) and value.endswith("Z"):
+        return datetime.fromisoformat(value)
+    if isinstance(value, str) and value.endswith(" GMT"):
+        return parsedate_to_datetime(value)
+    return parse_timestamp(value)
+
+
 class S3:
     def __init__(self) -> None:
         # Retries are made here and not by botocore, which leaves out a body that breaks off.
@@ -52,7 +64,11 @@ class S3:
             retries={"total_max_attempts": 1},
         )
         try:
-            session = boto3.Session()
+            core = botocore.session.get_session()
+            core.get_component("response_parser_factory").set_parser_defaults(
+                timestamp_parser=_time
+            )
+            session = boto3.Session(botocore_session=core)
             if session.get_credentials() is None:  # public buckets need none
                 config = config.merge(Config(signature_version=botocore.UNSIGNED))
             self._client = session.client("s3", config=config)
@@ -65,12 +81,15 @@ class S3:
     def read(self, location: str) -> bytes:
         return self.read_version(location)[0]
 
-    def read_version(self, location: str) -> tuple[bytes, str]:
+    def read_range(self, location: str, start: int, length: int) -> bytes:
+        return self.read_version(location, Range=f"bytes={start}-{start + length - 1}")[0]
+
+    def read_version(self, location: str, **options: str) -> tuple[bytes, str]:
         if not _address(location)["Key"]:
             raise NotFound(f"{location}: a bucket, where a file is needed")
 
         def get() -> tuple[bytes, str]:
-            found = self._client.get_object(**_address(location))
+            found = self._client.get_object(**_address(location), **options)
             return found["Body"].read(), found["ETag"]
 
         return self._attempt("read", location, get)

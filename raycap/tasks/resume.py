@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -32,7 +33,7 @@ class Backlog:
     """Whether any stored file was altered."""
 
 
-def reconcile(folder: RunFolder, plan: Plan, scorer: Scorer, reuse: RunFolder | None) -> Backlog:
+def reconcile(folder: RunFolder, plan: Plan, scorer: Scorer, reuse: Sequence[RunFolder]) -> Backlog:
     """No caption is thrown away: a row that the plan no longer has moves to `superseded/`."""
     image_of = {key: planned.image for planned in plan.images for key in planned.variants}
     backlog = Backlog(set(image_of))
@@ -53,7 +54,10 @@ def reconcile(folder: RunFolder, plan: Plan, scorer: Scorer, reuse: RunFolder | 
     if not folder.shard_names():
         folder.add_shard(scored_schema(scorer).empty_table())  # so that the folder opens at once
 
-    sources = [(folder, SUPERSEDED), *([(reuse, RESULTS), (reuse, SUPERSEDED)] if reuse else [])]
+    sources = [
+        (folder, SUPERSEDED),
+        *((run, kind) for run in reuse for kind in (RESULTS, SUPERSEDED)),
+    ]
     for source, kind in sources:
         for _, shard in source.shards(kind) if backlog.missing else ():
             if len(found := shard.filter(_take_wanted(shard, backlog))):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cv2
 
@@ -12,29 +12,44 @@ from raycap.ablation.scene import Scene, Skipped
 from raycap.datasets.images import MAX_FILE_BYTES, BadImage, decode_image
 from raycap.errors import RaycapError
 from raycap.metrics.scoring import Scorer
-from raycap.models.interface import Caption, Captioner, Part, Preprocessor, Request, View, digests
+from raycap.models.engine import Engine
+from raycap.models.interface import Caption, Captioner, Part, Preprocessor, Request, View
 from raycap.schema import Row
+from raycap.spec import RunSpec
+from raycap.storage.overlapped import OverlappedReader
 from raycap.tasks.job import Job
 from raycap.tasks.variant_files import ORIGINAL, save_variant
+from raycap.tasks.work import Steps
 
-PARALLEL_READS = 32
+
+def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer) -> Steps:
+    save_to = spec.out if spec.save_variants else None
+    return Steps(
+        ("ablate", "caption"),
+        read=partial(Read, spec.images),
+        prepare=lambda: Ablate(engine.preprocessor(), spec.seed, save_to),
+        model=lambda device, threads: CaptionJobs(engine.captioner(device, threads)),
+        score=partial(Score, scorer),
+        download=engine.download,
+        model_is_remote=engine.is_remote,
+    )
 
 
 class Read:
     def __init__(self, images: str) -> None:
-        self._images, self._pool = images, ThreadPoolExecutor(PARALLEL_READS)
+        self._images, self._reader = images, OverlappedReader()
 
     def __call__(self, jobs: Sequence[Job]) -> None:
-        list(self._pool.map(self._read, jobs))
-
-    def _read(self, job: Job) -> None:
-        if job.image.file_size > MAX_FILE_BYTES:
-            job.fail(f"oversized: more than {MAX_FILE_BYTES >> 20} MB", retry=False)
-            return
-        try:
-            job.data = storage.read(storage.join(self._images, job.image.file_name))
-        except RaycapError as error:
-            job.fail(f"unreadable: {str(error).rpartition(': ')[2]}", retry=True)
+        for job in jobs:
+            if job.image.file_size > MAX_FILE_BYTES:
+                job.fail(f"oversized: more than {MAX_FILE_BYTES >> 20} MB", retry=False)
+        jobs = [job for job in jobs if not job.failed]
+        files = self._reader.read([storage.join(self._images, job.image.file_name) for job in jobs])
+        for job, data in zip(jobs, files, strict=True):
+            if isinstance(data, RaycapError):
+                job.fail(f"unreadable: {str(data).rpartition(': ')[2]}", retry=True)
+            else:
+                job.data = data
 
 
 class Ablate:
@@ -54,7 +69,7 @@ class Ablate:
         original, view_of = self._preprocessor.prepare(scene.pixels)
         if self._save_to:
             save_variant(self._save_to, job.image.image_id, ORIGINAL, scene.pixels)
-        parts: dict[bytes, Part] = {part.digest: part for part in original.values()}
+        parts: dict[bytes, Part] = {part.digest: part for part in original.parts.values()}
         views: list[View] = []
         job.rows = []
         for key, ablation in job.variants.items():
@@ -68,14 +83,15 @@ class Ablate:
             if self._save_to:
                 save_variant(self._save_to, job.image.image_id, ablation.name, pixels)
             # Equal parts become one object, which is then sent once.
-            view = {name: parts.setdefault(p.digest, p) for name, p in view_of(pixels).items()}
-            views.append(view)
-            identical = digests(view) == digests(original)
+            views.append(view := view_of(pixels))
+            view.parts.update(
+                {name: parts.setdefault(p.digest, p) for name, p in view.parts.items()}
+            )
+            identical = view.key == original.key
             job.rows.append(job.row(key, "ok") | {"area": region.area, "identical": identical})
         for row in job.rows:
             row["outside_boxes"] = scene.outside_boxes
-        height, width = scene.pixels.shape[:2]
-        job.request = Request((width, height), original, views, job.known)
+        job.request = Request(original, views, job.known)
 
 
 class CaptionJobs:
@@ -92,7 +108,8 @@ class CaptionJobs:
             for row, variant in zip(shown, reply.variants, strict=True):
                 row["ablated"] = variant.text
                 row["truncated"] = original.truncated or variant.truncated
-                row["logprob_drop"] = original.original_logprob - variant.original_logprob
+                before, after = original.original_logprob, variant.original_logprob
+                row["logprob_drop"] = None if before is None or after is None else before - after
 
 
 def original_columns(original: Caption) -> Row:
@@ -107,7 +124,8 @@ def original_columns(original: Caption) -> Row:
 
 def original_of(row: Row) -> Caption:
     tokens, truncated = tuple(row["original_tokens"]), row["original_truncated"]
-    return Caption(row["original"], tokens, truncated, row["original_logprob"])
+    logprob = row["original_logprob"]
+    return Caption(row["original"], tokens, truncated, None if logprob is None else (logprob,))
 
 
 class Score:

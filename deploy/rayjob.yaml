@@ -1,0 +1,54 @@
+# One study on a cluster of its own. Needs KubeRay 1.6 or later. It has not been launched.
+#   kubectl create configmap raycap-specs --from-file=jobs/text_study.yaml
+#   kubectl apply -f deploy/rayjob.yaml
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: raycap-study
+spec:
+  entrypoint: raycap run /specs/text_study.yaml
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 300
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {idleTimeoutSeconds: 300}
+    authOptions: {mode: token}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}  # so it runs no stage
+      template:
+        spec:
+          serviceAccountName: raycap  # with the bucket's policy
+          containers:
+            - name: head
+              image: &image REGISTRY/raycap:0.1.0
+              resources:
+                limits: {cpu: "2", memory: 12Gi}
+              volumeMounts: [{name: specs, mountPath: /specs}]
+          volumes: [{name: specs, configMap: {name: raycap-specs}}]
+    workerGroupSpecs:
+      - groupName: cpu
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            serviceAccountName: raycap
+            containers:
+              - name: worker
+                image: *image
+                resources:
+                  limits: {cpu: "14", memory: 24Gi}
+      - groupName: gpu
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            serviceAccountName: raycap
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+            containers:
+              - name: worker
+                image: *image
+                resources:
+                  limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}

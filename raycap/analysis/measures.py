@@ -1,0 +1,194 @@
+"""What two runs are compared by. Each measure is a function of sums over images."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycap.analysis.effects import paired
+from raycap.analysis.hallucination import Reliance, Truth
+from raycap.analysis.language import phrases_for, split_ablation, training_priors
+from raycap.analysis.measurements import control_of, is_control, metrics_in
+from raycap.analysis.object_names import ObjectNames
+from raycap.metrics.ngrams import (
+    Comparison,
+    DocumentFrequencies,
+    References,
+    Sentences,
+    bleu_of_sums,
+)
+from raycap.runs.folder import RunFolder
+from raycap.runs.record import Record
+from raycap.schema import METRIC_TYPES, NO_ABLATION, ImageRecord
+from raycap.words import words
+
+QUALITY, HEALTH = "caption quality", "caption health"
+SENSITIVITY, HALLUCINATION, RELIANCE = "sensitivity", "hallucination", "prior reliance"
+CUE_ABLATIONS = "^(keep|object)=.*:blackout$"
+
+
+@dataclass
+class Outcome:
+    """What a run found, in as little memory as a comparison needs."""
+
+    record: Record
+    images: Mapping[str, ImageRecord]
+    originals: dict[str, str]
+    truncated: dict[str, bool]
+    """Whether the original hit the token limit. Unknown for scored pairs."""
+    rows: pd.DataFrame
+    """The `ok` rows: image_id, ablation and the metrics."""
+    cue_captions: dict[str, dict[str, str]]
+    """By ablation and image id, the captions that `prior_reliance` needs."""
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> Outcome:
+        record, images = folder.stored_record(), folder.images(without=["instances", "boxes"])
+        found = cls(record, images, folder.captions(), {}, pd.DataFrame(), {})
+        tables = []
+        for _, shard in folder.shards():
+            known = shard.filter(pc.field("original_truncated").is_valid())
+            ids, cut = (known[name].to_pylist() for name in ("image_id", "original_truncated"))
+            found.truncated.update(zip(ids, cut, strict=True))
+            ok = shard.filter((pc.field("status") == "ok") & (pc.field("ablation") != NO_ABLATION))
+            numbers = {name: ok[name].cast(pa.float64()) for name in [*METRIC_TYPES, "area"]}
+            tables.append(pa.table({n: ok[n] for n in ("image_id", "ablation", "group")} | numbers))
+            cues = ok.filter(pc.match_substring_regex(pc.field("ablation"), CUE_ABLATIONS))
+            for row in cues.select(["ablation", "image_id", "ablated"]).to_pylist():
+                found.cue_captions.setdefault(row["ablation"], {})[row["image_id"]] = row["ablated"]
+        found.rows = pa.concat_tables(tables).to_pandas()
+        return found
+
+    def within(self, ids: Sequence[str], rows: pd.MultiIndex) -> Outcome:
+        """Only these images, and these (image id, ablation) rows."""
+        kept = self.rows[self.row_index.isin(rows)].sort_values(["image_id", "ablation"])
+        cues = {
+            name: {image: text for image, text in captions.items() if (image, name) in rows}
+            for name, captions in self.cue_captions.items()
+        }
+        originals = {image: self.originals[image] for image in ids}
+        return Outcome(self.record, self.images, originals, self.truncated, kept, cues)
+
+    @property
+    def row_index(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_frame(self.rows[["image_id", "ablation"]])
+
+
+def _ratio(sums: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return sums[..., 0] / sums[..., 1]
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    family: str
+    better: str | None
+    """`higher` or `lower`; None where neither is."""
+    images: pd.Index
+    table: Any
+    """[images, statistics], dense or sparse."""
+    of_sums: Callable[[np.ndarray], np.ndarray] = _ratio
+    n: int | None = None
+    """The images that bear on it, where that is not all of `images`."""
+
+    @property
+    def value(self) -> float:
+        return float(self.of_sums(self.table.sum(0)))
+
+
+def _mean(name: str, family: str, better: str | None, values: pd.Series) -> Measure:
+    values = values.dropna().astype(float)
+    return Measure(name, family, better, values.index, np.c_[values, np.ones(len(values))])
+
+
+def measures_of(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> dict[str, Measure]:
+    """`truth` holds the annotations to judge by, which must be the same for both runs."""
+    found = [
+        *_quality(outcome, truth),
+        *_health(outcome),
+        *_objects(outcome, truth),
+        *_sensitivity(outcome.rows),
+    ]
+    return {measure.name: measure for measure in found if len(measure.images)}
+
+
+def _quality(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> Iterator[Measure]:
+    if ids := [image for image in outcome.originals if truth[image].references]:
+        references = References([truth[image].references for image in ids])
+        compared = Comparison(Sentences([outcome.originals[image] for image in ids]), references)
+        cider = compared.cider(DocumentFrequencies.of(references))
+        yield _mean("cider", QUALITY, "higher", pd.Series(cider, ids))
+        counts = compared.bleu_counts()
+        yield Measure(
+            "bleu_4", QUALITY, "higher", pd.Index(ids), counts, lambda s: bleu_of_sums(s)[..., 3]
+        )
+        yield _mean("rouge_l", QUALITY, "higher", pd.Series(compared.rouge_l(), ids))
+
+
+def _health(outcome: Outcome) -> Iterator[Measure]:
+    said = pd.Series(outcome.originals, dtype=object).map(lambda text: tuple(words(text)))
+    uses = Counter(said)
+    yield _mean("empty", HEALTH, "lower", said.map(len) == 0)
+    yield _mean("duplicate", HEALTH, "lower", said.map(lambda caption: uses[caption] > 1))
+    yield _mean("repetition", HEALTH, "lower", said.map(_repeated_bigrams))
+    yield _mean("truncated", HEALTH, "lower", pd.Series(outcome.truncated).reindex(said.index))
+    yield _mean("length", HEALTH, None, said.map(len))
+
+
+def _repeated_bigrams(caption: Sequence[str]) -> float:
+    return 1 - len(set(pairwise(caption))) / (len(caption) - 1) if len(caption) > 1 else 0.0
+
+
+def _objects(outcome: Outcome, images: Mapping[str, ImageRecord]) -> Iterator[Measure]:
+    categories = {name for image in images.values() for name in image.categories or ()}
+    truth = Truth(images, ObjectNames(outcome.record.get("categories") or sorted(categories)))
+    if not (ids := [image for image in outcome.originals if image in truth.held]):
+        return
+    counts = [truth.chair({image: outcome.originals[image]}) for image in ids]
+    for name, parts in (
+        ("sentence", ("false_captions", "captions")),
+        ("mention", ("false", "mentions")),
+    ):
+        table = np.array([[count[part] for part in parts] for count in counts], float)
+        yield Measure(f"chair_{name}", HALLUCINATION, "lower", pd.Index(ids), table)
+    named = [
+        truth.annotated[i].intersection(truth.names.mentions(outcome.originals[i])) for i in ids
+    ]
+    table = np.array([list(map(len, named)), [len(truth.annotated[i]) for i in ids]], float).T
+    yield Measure("object_recall", HALLUCINATION, "higher", pd.Index(ids), table)
+
+    kept, hidden = (
+        {split_ablation(a)[1]: c for a, c in outcome.cue_captions.items() if a.startswith(region)}
+        for region in ("keep", "object")
+    )
+    if kept.keys() & hidden.keys():
+        priors, _ = training_priors(outcome.record, images, phrases_for(kept))
+        reliance = priors and Reliance(truth, priors, outcome.originals, kept, hidden)
+        if reliance and (n := min(reliance.images)):
+            table = reliance.table(ids)
+            yield Measure(
+                "prior_reliance", RELIANCE, "lower", pd.Index(ids), table, reliance.of_sums, n
+            )
+
+
+def _sensitivity(rows: pd.DataFrame) -> Iterator[Measure]:
+    names = sorted(set(rows["ablation"]))
+    studied = rows[~rows["ablation"].isin(list(filter(is_control, names)))]
+    moved = 1 - studied.groupby("image_id")["jaccard"].mean()
+    yield _mean("sensitivity", SENSITIVITY, None, moved)
+    for name, some in rows.groupby("ablation"):
+        for metric in metrics_in(some):
+            better = "lower" if (metric, name) == ("changed", "noise") else None
+            yield _mean(f"{metric}@{name}", SENSITIVITY, better, some.set_index("image_id")[metric])
+        if (control := control_of(str(name))) in names:
+            effect = -paired(rows, str(name), str(control))["jaccard"]
+            yield _mean(f"text_effect@{name}", SENSITIVITY, None, effect)

@@ -1,0 +1,150 @@
+"""`raycap nightly`: a dated run, judged against the last good one and against an anchor."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+from raycap.analysis.comparison import usable_gates
+from raycap.analysis.intervals import number
+from raycap.analysis.measures import Outcome, measures_of
+from raycap.errors import InputError, RaycapError, first_line
+from raycap.models.engine import resolve_engine
+from raycap.pipelines import monitoring
+from raycap.pipelines.cluster import is_embedded, ray_session
+from raycap.pipelines.comparing import compare
+from raycap.pipelines.interrupts import sigterm_as_interrupt
+from raycap.pipelines.study import run_study
+from raycap.report.trend import trend_page
+from raycap.retrying import retrying_session
+from raycap.runs.folder import RunFolder
+from raycap.runs.history import GOOD, TREND, History, Night
+from raycap.runs.record import Record, now
+from raycap.seeding import digest
+from raycap.spec import WEBHOOK_VARIABLE, Gate, RunSpec, SpecSource, load_spec
+from raycap.tasks.foresight import foreseen
+from raycap.tasks.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NightResult:
+    night: Night
+    """Its entry in history.json."""
+    comparisons: dict[str, dict[str, Any]]
+    out: str
+    trend: str
+
+    @property
+    def passed(self) -> bool:
+        return self.night["verdict"] in GOOD
+
+
+def nightly(spec: SpecSource = None, *, accept: bool = False, **options: Any) -> NightResult:
+    """`accept` makes tonight the anchor, whatever the gates say. A regression raises nothing."""
+    settings = load_spec(RunSpec, spec, options)
+    webhook = settings.webhook or os.environ.get(WEBHOOK_VARIABLE)
+    if webhook and not webhook.startswith(("http://", "https://")):
+        raise InputError("webhook: it must be an http:// or https:// URL")
+    folder = RunFolder(settings.out)
+    with sigterm_as_interrupt(), folder.writing():
+        history = History(folder)
+        night = history.begin()
+        try:
+            comparisons = _evaluate(settings, history, night, accept)
+        except BaseException as error:
+            cause = "it was stopped" if isinstance(error, KeyboardInterrupt) else first_line(error)
+            night |= {"verdict": "failed", "reasons": [cause]}
+            raise
+        finally:
+            night["ended"] = now()
+            _announce(settings, history, night, webhook)
+    return NightResult(night, comparisons, history.run_of(night["name"]), folder.path(TREND))
+
+
+def _evaluate(
+    spec: RunSpec, history: History, night: Night, accept: bool
+) -> dict[str, dict[str, Any]]:
+    engine = resolve_engine(spec.caption_settings, fresh=True)
+    earlier = history.reusable(fingerprint := digest(engine.identity))
+    model = {"name": engine.settings.model, "revision": engine.identity["revision"]}
+    night |= {"model": model, "fingerprint": fingerprint}
+    history.save()
+    baselines = history.baselines()
+    for role, name in baselines.items():
+        if not RunFolder(history.run_of(name)).record() and not accept:
+            raise InputError(f"{history.run_of(name)}: the {role} run is gone; go on with --accept")
+    gates: list[Gate] = []
+
+    def check(plan: Plan, record: Record) -> None:
+        outcome = foreseen(plan, record)
+        gates.extend(usable_gates(spec.gates, measures_of(outcome, outcome.images)))
+
+    out = history.run_of(night["name"])
+    run_study(spec.model_copy(update={"out": out}), engine, earlier=earlier, check=check)
+    outcome = Outcome.of(RunFolder(out))
+    night["rows"] = {origin: outcome.record["rows"][origin] for origin in ("made", "reused")}
+    night["values"] = _values(outcome, gates)
+
+    comparisons = {}
+    for role, name in baselines.items():
+        try:
+            comparisons[role] = found = compare(history.run_of(name), out, gates=spec.gates).summary
+        except InputError as error:
+            if not accept:
+                raise InputError(
+                    f"against the {role} run: {error}; or go on with --accept"
+                ) from None
+            continue
+        night["compared"][role] = name
+        night["reasons"] += [f"against the {role} run, {reason}" for reason in found["reasons"]]
+    night["verdict"] = "accepted" if accept else "regressed" if night["reasons"] else "passed"
+    if accept or history.anchor is None:
+        history.anchor = night["name"]
+    return comparisons
+
+
+def _values(outcome: Outcome, gates: Sequence[Gate]) -> dict[str, float]:
+    gated = {gate.metric for gate in gates}
+    return {
+        name: measure.value
+        for name, measure in measures_of(outcome, outcome.images).items()
+        if (name in gated or "@" not in name) and number(measure.value) is not None
+    }
+
+
+def _announce(spec: RunSpec, history: History, night: Night, webhook: str | None) -> None:
+    """Tells everyone, each whether or not the others can be told."""
+    name = history.folder.location.rpartition("/")[2]
+    try:
+        history.save()
+        history.folder.write(TREND, trend_page(name, history.nights, history.anchor))
+    finally:
+        if webhook:
+            _post(webhook, name, night, history.run_of(night["name"]))
+        if not is_embedded(spec.address):
+            try:
+                with ray_session(spec.address):
+                    monitoring.publish_night(name, night)
+            except RaycapError as error:
+                log.warning("The verdict did not reach Prometheus: %s", error)
+
+
+def _post(webhook: str, name: str, night: Night, run: str) -> None:
+    text = "; ".join([f"raycap {name} {night['name']}: {night['verdict']}", *night["reasons"]])
+    # Chat services read <...> as a link or a mention.
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    try:
+        answer = retrying_session(3).post(
+            webhook, json={"text": text, "run": run, **night}, timeout=10
+        )
+        answer.raise_for_status()
+    except requests.RequestException as error:  # its text would show the URL
+        status = "" if error.response is None else f" {error.response.status_code}"
+        log.warning("The webhook did not take the verdict (%s%s)", type(error).__name__, status)

@@ -1,0 +1,194 @@
+"""`raycap submit`: a job spec, with this copy of raycap, to a cluster's Jobs API."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import logging
+import os
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import requests
+import yaml
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+import raycap
+from raycap import storage
+from raycap.datasets.files import split_member
+from raycap.errors import InputError, RaycapError, first_line
+from raycap.models.engine import USER_CLASS
+from raycap.models.user_class import locate
+from raycap.pipelines.cluster import ANSWER_WITHIN_S, HOW_TO_GIVE_TOKEN, quiet_logs, runtime_env
+from raycap.spec import WEBHOOK_VARIABLE, RunSpec, SpecSource, load_spec
+
+log = logging.getLogger(__name__)
+
+PATH_KEYS = ("images", "text", "instances", "captions", "groups", "priors", "reuse", "out")
+SPEC_VARIABLE = "RAYCAP_SPEC"
+UPLOAD_S = 300
+# Run on the cluster: a path is the same there if it has the same modification time.
+PRINT_TIMES = (
+    "import os, sys; "
+    "print('times', *[os.path.exists(p) and os.stat(p).st_mtime_ns for p in sys.argv[1:]])"
+)
+
+
+@dataclass(frozen=True)
+class Submitted:
+    id: str
+    exit_status: int | None
+    """None if the job was not waited for."""
+
+
+class _Client(JobSubmissionClient):
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        """Ray's own client waits for ever on an address that does not answer."""
+        wait = ANSWER_WITHIN_S if endpoint == "/api/version" else UPLOAD_S
+        return super()._do_request(method, endpoint, timeout=(ANSWER_WITHIN_S, wait), **options)
+
+
+def submit(
+    spec: SpecSource = None,
+    *,
+    address: str | None = None,
+    detach: bool = False,
+    accept: bool = False,
+    on_log: Callable[[str], Any] = lambda text: print(text, end="", flush=True),
+    **options: Any,
+) -> Submitted:
+    """Runs the spec's `job` on the cluster whose dashboard is at `address`."""
+    settings = load_spec(RunSpec, spec, options)
+    if accept and settings.job != "nightly":
+        raise InputError("--accept is for a spec that says `job: nightly`")
+    url = _jobs_url(address or settings.address)
+    with quiet_logs(), _one_line_failures(url):
+        client = _Client(url)
+        _refuse_unseen_paths(client, settings)
+        command = f"python -P -m raycap {settings.job} /dev/stdin{' --accept' * accept}"
+        with tempfile.TemporaryDirectory() as scratch:
+            job = client.submit_job(
+                entrypoint=f"echo ${SPEC_VARIABLE} | base64 -d | {command}",
+                runtime_env=_shipment(settings, Path(scratch)),
+            )
+        log.info("Submitted %s", job)
+        if detach:
+            return Submitted(job, None)
+        try:
+            return Submitted(job, _follow(client, job, on_log))
+        except BaseException as error:
+            error.add_note(f"the job goes on; end it with `ray job stop {job} --address {url}`")
+            raise
+
+
+def _jobs_url(address: str | None) -> str:
+    if not (address := address or os.environ.get("RAY_API_SERVER_ADDRESS")):
+        raise InputError("--address is required: the cluster's dashboard, as http://HOST:8265")
+    if "://" in address and not address.startswith(("http://", "https://")):
+        raise InputError(f"--address {address}: give the dashboard's URL, as http://HOST:8265")
+    return address if "://" in address else f"http://{address}"
+
+
+@contextmanager
+def _one_line_failures(url: str) -> Iterator[None]:
+    def failure(kind: type[RaycapError], cause: str, error: Exception) -> RaycapError:
+        notes = getattr(error, "__notes__", [])
+        return (RaycapError if notes else kind)("; ".join([f"{url}: {cause}", *notes]))
+
+    try:
+        yield
+    except AuthenticationError as error:
+        raise failure(InputError, f"wrong or no token; {HOW_TO_GIVE_TOKEN}", error) from None
+    except (ConnectionError, requests.RequestException, KeyError) as error:
+        raise failure(InputError, "no Ray Jobs API answers there", error) from None
+    except (RuntimeError, ValueError) as error:
+        raise failure(InputError, f"{first_line(error):.300}", error) from None
+
+
+def _refuse_unseen_paths(client: _Client, spec: RunSpec) -> None:
+    paths = {key: getattr(spec, key) for key in PATH_KEYS}
+    paths = {key: path for key, path in paths.items() if path and not storage.is_remote(path)}
+    if model := _model_folder(spec):
+        paths["model"] = model
+    if not paths:
+        return
+    with ExitStack() as stack:
+        if "out" in paths and not os.path.exists(spec.out):
+            with suppress(OSError):
+                os.makedirs(spec.out)
+                stack.callback(os.rmdir, spec.out)
+        files = {key: split_member(path)[0] for key, path in paths.items()}
+        for key, path in files.items():
+            if not os.path.exists(path):
+                raise InputError(f"--{key} {path}: no such file or folder")
+        probe = client.submit_job(
+            entrypoint=shlex.join(["python", "-c", PRINT_TIMES, *files.values()])
+        )
+        _wait(client, probe)
+        theirs = client.get_job_logs(probe).rpartition("times ")[2].split()
+        client.delete_job(probe)
+        for place, (key, path) in enumerate(files.items()):
+            if theirs[place : place + 1] != [str(os.stat(path).st_mtime_ns)]:
+                raise InputError(
+                    f"--{key} {path}: the cluster cannot see it; use s3://, or a mount that every "
+                    "node has at this path"
+                )
+
+
+def _model_folder(spec: RunSpec) -> str | None:
+    path = Path(spec.model).expanduser()
+    return str(path.resolve()) if path.is_dir() else None
+
+
+def _shipment(spec: RunSpec, scratch: Path) -> dict[str, Any]:
+    """Modules, and not a working folder, which nodes that share a disk unpack over each other."""
+    modules = [Path(raycap.__file__).parent]
+    shipped = spec.model_dump(mode="json", exclude={"address"})
+    shipped["webhook"] = spec.webhook or os.environ.get(WEBHOOK_VARIABLE)
+    shipped["model"] = _model_folder(spec) or spec.model
+    if USER_CLASS.fullmatch(spec.model):
+        source, module, name = locate(spec.model)
+        shipped["model"] = f"{module}:{name}"
+        if source and source.is_file():  # Ray ships only packages
+            (scratch / source.stem).mkdir()
+            source = Path(shutil.copy(source, scratch / source.stem / "__init__.py")).parent
+        modules += [source] if source else []
+    shipment = runtime_env(spec.packages) | {"py_modules": list(map(str, modules))}
+    # Encoded, because Ray expands ${NAME} in a variable's value.
+    shipment["env_vars"][SPEC_VARIABLE] = base64.b64encode(
+        yaml.safe_dump(shipped).encode()
+    ).decode()
+    return shipment | {"excludes": ["__pycache__"]}
+
+
+def _follow(client: _Client, job: str, on_log: Callable[[str], Any]) -> int:
+    async def tail() -> None:
+        async for text in client.tail_job_logs(job):
+            on_log(text)
+
+    try:
+        asyncio.run(tail())
+    except (aiohttp.ClientError, RuntimeError):
+        log.warning("The stream of logs broke off; waiting for the job to end")
+    info = _wait(client, job)
+    if info.status == "SUCCEEDED":
+        return 0
+    if info.driver_exit_code not in (1, 2):  # so it did not say itself what went wrong
+        log.warning("The job %s: %.300s", info.status.lower(), (info.message or "").strip())
+        return 1
+    return info.driver_exit_code
+
+
+def _wait(client: _Client, job: str) -> Any:
+    while not (info := client.get_job_info(job)).status.is_terminal():
+        time.sleep(0.3)
+    return info

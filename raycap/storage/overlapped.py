@@ -1,0 +1,38 @@
+"""Reads many files at once, with as many threads as the store's latency calls for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from raycap import storage
+from raycap.errors import RaycapError
+
+MOST_THREADS = 32
+# About the processor time of one request. Threads beyond latency over this only fight for the GIL.
+REQUEST_S = 0.001
+
+
+class OverlappedReader:
+    def __init__(self) -> None:
+        self._pool, self._lanes = ThreadPoolExecutor(MOST_THREADS), MOST_THREADS
+
+    def read(self, locations: Sequence[str]) -> list[bytes | RaycapError]:
+        waiting = iter(list(enumerate(locations)))  # shared by the lanes
+        results: list[bytes | RaycapError] = [b""] * len(locations)
+        seconds = []
+
+        def lane(_: int) -> None:
+            for place, location in waiting:
+                started = time.perf_counter()
+                try:
+                    results[place] = storage.read(location)
+                except RaycapError as error:
+                    results[place] = error
+                seconds.append(time.perf_counter() - started)
+
+        list(self._pool.map(lane, range(self._lanes)))
+        if seconds:  # the quickest, since the others include their wait for the GIL
+            self._lanes = max(1, min(MOST_THREADS, round(min(seconds) / REQUEST_S)))
+        return results

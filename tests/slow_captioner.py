@@ -1,0 +1,21 @@
+"""A user's own captioner, as `raycap submit` ships it."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+
+
+class Slow:
+    def caption(self, images, prompt):
+        if folder := os.environ.get("WITNESS_FOLDER"):
+            Path(folder, _node()).touch()
+            if not Path(folder).with_name("hurry").exists():
+                time.sleep(0.1 * len(images))
+        return [" ".join(hashlib.sha256(image.tobytes()).hexdigest()[:8]) for image in images]
+
+
+def _node():
+    import ray
+
+    return ray.get_runtime_context().get_node_id()
