@@ -12,7 +12,7 @@ COPY requirements.txt .
 RUN pip install --no-cache-dir -r requirements.txt
 COPY pyproject.toml README.md ./
 COPY raycap raycap
-RUN pip install --no-cache-dir --no-deps .
+RUN pip install --no-cache-dir -r requirements.txt ".[serve]"
 
 # Away from the source, which would hide the copy that `raycap submit` ships.
 WORKDIR /root

@@ -152,3 +152,10 @@ def save_tiny(family, folder, seed=0):
     for part in (model, *preprocessors):
         part.save_pretrained(folder)
     return str(folder)
+
+
+def save_tiny_resnet(folder):
+    torch.manual_seed(0)
+    config = tf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1] * 4)
+    tf.ResNetModel(config).save_pretrained(folder)
+    return str(folder)

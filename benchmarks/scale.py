@@ -139,9 +139,8 @@ def main():
                 growth = largest.seconds / TRAIN2014 / (medium.seconds / 8000)
                 checks.at_most("whole time an image, 83,000 over 8,000", growth, 1.2)
                 checks.at_most("repeating that finished run, s", measure(command).seconds, 10)
-                print(
-                    f"report: {storage.size(f's3://{BUCKET}/runs/full/report.html') / 1e6:.1f} MB"
-                )
+                report = storage.describe(f"s3://{BUCKET}/runs/full/report.html")
+                print(f"report: {report.size / 1e6:.1f} MB")
             checks.at_most("growth of workers' memory", growth_of_workers(largest), 1.25)
             checks.at_most("driver's memory, GB", largest.driver_gb, 2)
     checks.finish()

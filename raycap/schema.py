@@ -14,6 +14,8 @@ Pixels = np.ndarray
 """uint8 [height, width, 3], RGB."""
 
 Row = dict[str, Any]
+Box = tuple[float, float, float, float]
+"""x, y, width, height"""
 
 GROUPS = ("A", "B", "C", "text", "unknown")
 NO_ABLATION = "none"
@@ -51,6 +53,12 @@ RESULTS = pa.schema(
         "original_truncated": pa.bool_(),
     }
 )
+
+
+def item_schema(**columns: pa.DataType) -> pa.Schema:
+    """The rows of a job other than the study."""
+    shared = [RESULTS.field(name) for name in ("status", "reason", "key", "retry")]
+    return pa.schema([*columns.items(), *shared])
 
 
 class TextBox(NamedTuple):
@@ -93,6 +101,10 @@ class ImageRecord:
     references: list[str] = field(default_factory=list)
     legible_words: list[str] = field(default_factory=list)
     matched_words: list[str] = field(default_factory=list)
+    upright: bool = False
+    """Whether it was annotated after EXIF rotation, which its size cannot always tell."""
+    member: Any = None
+    """Its place in an archive. Not stored."""
 
 
 _WORDS = pa.list_(pa.string())
@@ -114,5 +126,6 @@ MANIFEST = pa.schema(
         "references": _WORDS,
         "legible_words": _WORDS,
         "matched_words": _WORDS,
+        "upright": pa.bool_(),
     }
 )

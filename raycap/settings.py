@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+CONFIDENT = 0.7
+"""The least score of a detection that is shown or stored, by default."""
+SIGLIP = "google/siglip-base-patch16-224"
 DEFAULT_PROMPT = "What is in this image? Answer in one short sentence."
 
 Precision = Literal["exact", "fast"]

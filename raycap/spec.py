@@ -13,9 +13,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from raycap import storage
 from raycap.errors import InputError, suggest
-from raycap.settings import CaptionSettings, Precision
+from raycap.settings import CONFIDENT, DEFAULT_DETECTOR, CaptionSettings, Precision
 
 WEBHOOK_VARIABLE = "RAYCAP_WEBHOOK"
+TOKEN_VARIABLE = "RAYCAP_SERVE_TOKEN"
+WORDS_PROMPT = 'The image shows the text "{words}". {prompt}'
 
 
 def split_names(value: Any) -> Any:
@@ -54,7 +56,11 @@ Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 Location = Annotated[
     str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(storage.absolute)
 ]
+ModelName = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
+Lower = BeforeValidator(_lower)
+Share = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
+Device = Annotated[Literal["auto", "cpu", "gpu"], Lower]
 
 
 class Settings(BaseModel):
@@ -71,8 +77,8 @@ class PoolBounds(Settings):
 class Gate(Settings):
     """Trips when `metric` worsens by more than `tolerance`, and its interval excludes zero."""
 
-    metric: Annotated[str, BeforeValidator(_lower)]
-    direction: Annotated[Literal["higher", "lower", "same"] | None, BeforeValidator(_lower)] = None
+    metric: Annotated[str, Lower]
+    direction: Annotated[Literal["higher", "lower", "same"] | None, Lower] = None
     """Which way is better. Left out, it is the metric's own."""
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
@@ -81,7 +87,7 @@ class ComputeSpec(Settings):
     """Where a job runs. None of it changes a result."""
 
     address: str | None = None
-    device: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_lower)] = "auto"
+    device: Device = "auto"
     gpu_type: str | None = None
     gpus_per_actor: Annotated[float, Field(gt=0, le=16), AfterValidator(_share_or_whole)] = 1
     packages: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
@@ -89,12 +95,12 @@ class ComputeSpec(Settings):
 
 
 class ModelSpec(Settings):
-    model: Annotated[str, BeforeValidator(_as_text)] = CaptionSettings.model
+    model: ModelName = CaptionSettings.model
     prompt: Annotated[str, Field(max_length=4000)] | None = None
     max_tokens: Annotated[int, Field(ge=1, le=1024)] = CaptionSettings.max_tokens
     beams: Annotated[int, Field(ge=1, le=32)] = CaptionSettings.beams
     tiles: bool = CaptionSettings.tiles
-    precision: Annotated[Precision, BeforeValidator(_lower)] = CaptionSettings.precision
+    precision: Annotated[Precision, Lower] = CaptionSettings.precision
     model_version: Annotated[str | None, BeforeValidator(_as_label)] = None
     served_model: str | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = CaptionSettings.concurrency
@@ -114,12 +120,15 @@ class JobSpec(ComputeSpec):
 
 
 class RunSpec(ModelSpec, JobSpec):
-    job: Annotated[Literal["run", "nightly"], BeforeValidator(_lower)] = "run"
+    job: Annotated[Literal["run", "nightly"], Lower] = "run"
     """The command that `raycap submit` gives for this spec."""
     text: Location | None = None
     instances: Location | None = None
     captions: Location | None = None
     groups: Location | None = None
+    ocr: bool | None = None
+    detector: ModelName | None = None
+    words_prompt: Annotated[str, Field(max_length=4000, pattern=r"\{words\}")] = WORDS_PROMPT
     ablations: Names | None = None
     controls: bool = True
     categories: Names = ()
@@ -132,6 +141,97 @@ class RunSpec(ModelSpec, JobSpec):
     gates: tuple[Gate, ...] | None = None
     webhook: Annotated[str | None, Field(exclude=True, repr=False)] = None
     """Often a secret, so it is never stored or shown."""
+
+
+class AnnotateSpec(JobSpec):
+    only: Annotated[Literal["text", "objects"] | None, Lower] = None
+    detector: ModelName = DEFAULT_DETECTOR
+    threshold: Share = CONFIDENT
+
+
+class ExplainSpec(ModelSpec):
+    image: Location
+    out: Location = Field("explanation", validate_default=True)
+    by: Annotated[Literal["cells", "superpixels", "objects"], Lower] = "cells"
+    regions: Annotated[int, Field(ge=2, le=1024)] = 25
+    fill: str = "blackout"
+    detector: ModelName = DEFAULT_DETECTOR
+    device: Device = "auto"
+
+
+class GroundingSpec(ModelSpec):
+    """Left out, the model and the beams depend on whether boxes are ranked or described."""
+
+    model: ModelName = ""
+    beams: Annotated[int, Field(ge=1, le=32)] = 0
+    detector: ModelName = DEFAULT_DETECTOR
+
+
+class GroundSpec(GroundingSpec, JobSpec):
+    queries: Location
+    split: str | None = None
+    candidates: Annotated[str, BeforeValidator(_as_text)] = "generated"
+    describe: bool = False
+
+
+class LocateSpec(GroundingSpec):
+    out: Location = Field("grounded", validate_default=True)
+    device: Device = "auto"
+
+
+class StorySpec(ModelSpec, JobSpec):
+    stories: Location | None = None
+    tiers: Names | None = None
+    strategies: Names | None = None
+    probes: Names | None = None
+    caption_text: Location | None = None
+    story_text: Location | None = None
+
+
+class ServeSpec(ModelSpec):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    allow_host: Names = ()
+    runs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)] = ()
+    history: Location = Field("~/.local/share/raycap/explorer.sqlite", validate_default=True)
+    queue: Annotated[int, Field(ge=1, le=1024)] = 32
+    detector: ModelName = DEFAULT_DETECTOR
+    device: Device = "auto"
+
+
+class TrainSpec(JobSpec):
+    encoder: Annotated[Literal["resnet", "bottom-up", "siglip"], Lower] = "resnet"
+    encoder_model: ModelName | None = None
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 6
+    patience: Count = 2
+    batch: Annotated[int, Field(ge=1, le=4096)] = 24
+    learning_rate: Share = 1e-3
+    width: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] = 256
+    layers: Annotated[int, Field(ge=1, le=24)] = 3
+    min_count: Count = 3
+    validation_share: Share = 0.2
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
+    reuse: Location | None = None
+
+
+class CaptionerSpec(TrainSpec):
+    captions: Location
+    train_list: Location | None = None
+    validation_list: Location | None = None
+    test_list: Location | None = None
+    flip: bool = False
+    crop: bool = False
+    corpus: Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)] = ()
+    corpus_epochs: Annotated[int, Field(ge=1, le=100)] = 2
+
+
+class RegionSpec(TrainSpec):
+    queries: Location
+    split: str | None = None
+    start: ModelName | None = None
+    context: bool = True
+    position: bool = True
+    min_count: Count = 1
 
 
 class _Gates(BaseModel):
@@ -181,7 +281,8 @@ def load_spec(kind: type[Spec], spec: SpecSource, options: dict[str, Any]) -> Sp
             raise InputError(f"{flag} is required (or `{key}:` in a job spec)") from None
         source = "option" if key in given else f"{spec}:"
         if problem["type"] == "extra_forbidden":
-            section = {"gates": Gate, "pools": PoolBounds}.get(key.partition(".")[0], kind)
+            sections: dict[str, type[BaseModel]] = {"gates": Gate, "pools": PoolBounds}
+            section = sections.get(key.partition(".")[0], kind)
             hint = suggest(str(problem["loc"][-1]), section.model_fields)
             raise InputError(f"{source} {key!r} is unknown; {hint}") from None
         where = flag if key in given else f"{spec or 'option'}: {key}"

@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -53,3 +54,18 @@ def bucket(s3_proxy):
     boto3.client("s3").create_bucket(Bucket=name)
     yield f"s3://{name}"
     s3_proxy.heal()
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield (
+            launched := playwright.chromium.launch(
+                executable_path=chromium, args=["--disable-quic"]
+            )
+        )
+        launched.close()

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 import yaml
@@ -15,7 +16,7 @@ from raycap.spec import RunSpec, load_spec
 
 
 def read(name):
-    return yaml.safe_load((REPOSITORY / name).read_text())
+    return next(yaml.safe_load_all((REPOSITORY / name).read_text()))
 
 
 def test_the_cluster_file_passes_rays_validation_and_is_closed_to_the_world():
@@ -42,12 +43,12 @@ def test_each_node_is_a_valid_request_to_ec2():
         assert node["SecurityGroupIds"] and node["IamInstanceProfile"]  # or Ray makes wide ones
 
 
-@pytest.mark.parametrize("name", ["rayjob", "raycronjob"])
+@pytest.mark.parametrize("name", ["rayjob", "raycronjob", "rayservice"])
 def test_the_pods_are_valid_and_run_the_pinned_versions(name):
     from kubernetes_validate import validate
 
     spec = read(f"deploy/{name}.yaml")["spec"]
-    cluster = spec.get("jobTemplate", spec)["rayClusterSpec"]
+    cluster = spec.get("rayClusterConfig") or spec.get("jobTemplate", spec)["rayClusterSpec"]
     assert f"ray=={cluster['rayVersion']}\n" in (REPOSITORY / "requirements.txt").read_text()
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, **group["template"]}
@@ -55,6 +56,20 @@ def test_the_pods_are_valid_and_run_the_pinned_versions(name):
         (container,) = pod["spec"]["containers"]
         assert container["image"] == read("cluster.yaml")["docker"]["image"]
         assert container["image"].endswith(f":{raycap.__version__}")
+
+
+def test_the_services_config_builds_the_explorer_but_not_without_a_token(monkeypatch, tmp_path):
+    from ray.serve.schema import ServeDeploySchema
+
+    from benchmarks.random_models import save_tiny
+
+    stated = yaml.safe_load(read("deploy/rayservice.yaml")["spec"]["serveConfigV2"])
+    (explorer,) = ServeDeploySchema(**stated).applications
+    build, options = resolve_name(explorer.import_path), explorer.args
+    with pytest.raises(raycap.InputError, match="RAYCAP_SERVE_TOKEN"):
+        build(options)
+    monkeypatch.setenv("RAYCAP_SERVE_TOKEN", "a-token-of-some-length")
+    assert type(build(options | {"model": save_tiny("blip", tmp_path)})).__name__ == "Application"
 
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("jobs/*.yaml")), ids=lambda path: path.stem)

@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import raycap
 from raycap.report.gallery import mark_changes
@@ -16,18 +15,13 @@ HOSTILE = "=1+1 <img src=x onerror=alert(1)></script> $_{x}$ 50% & \\input{a}"
 
 
 @pytest.fixture
-def open_report():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        page, troubles = browser.new_context(offline=True).new_page(), []
-        page.on("dialog", lambda dialog: troubles.append(dialog.message))
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url))
-        yield lambda report: page.goto(Path(report).as_uri()) and page
-        browser.close()
+def open_report(browser):
+    page, troubles = browser.new_context(offline=True).new_page(), []
+    page.on("dialog", lambda dialog: troubles.append(dialog.message))
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url))
+    yield lambda report: page.goto(Path(report).as_uri()) and page
     assert not troubles
 
 

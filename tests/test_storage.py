@@ -36,7 +36,10 @@ def test_both_kinds_of_storage_behave_alike(folder):
     assert not list(storage.files_under(f"{folder}/dee"))
     with pytest.raises(StorageError):
         storage.write(f"{folder}/deep/b", b"three", only_if_new=True)
-    assert (storage.read(f"{folder}/deep/b"), storage.size(f"{folder}/deep/b")) == (b"two", 3)
+    assert (storage.read(f"{folder}/deep/b"), storage.describe(f"{folder}/deep/b").size) == (
+        b"two",
+        3,
+    )
     storage.delete(f"{folder}/deep/b")
     assert storage.read_if_present(f"{folder}/deep/b") is None
 

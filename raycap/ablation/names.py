@@ -1,4 +1,4 @@
-"""Ablations by name: `REGION:FILL`, and the `noise` control."""
+"""Ablations by name: `REGION:FILL`, the `noise` control, and `prompt:words`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from raycap.errors import InputError, suggest
 REGIONS = ("text", "background", "keep", "object", "all", "shifted")
 TEXT_REGIONS = ("text", "shifted")
 CATEGORY_REGIONS = ("keep", "object")
+NEED_TEXT, NEED_OBJECTS = (*TEXT_REGIONS, "prompt"), ("background", *CATEGORY_REGIONS)
 FILLS = ("blackout", "gaussian", "median", "inpaint")
 SIZED_FILLS = ("gaussian", "median")
 MAX_KERNEL = 1001
@@ -41,6 +42,8 @@ class Ablation:
 
         if name.strip().lower() == "noise":
             return NOISE
+        if "".join(name.lower().split()) == WORDS_IN_PROMPT.name:
+            return WORDS_IN_PROMPT
         if ":" not in name:
             raise refuse("write it as REGION:FILL, such as text:blackout")
         where, _, how = name.lower().rpartition(":")
@@ -68,5 +71,6 @@ class Ablation:
 
 
 NOISE = Ablation("spot", "nudge")
+WORDS_IN_PROMPT = Ablation("prompt", "words")
 DEFAULT_FOR_TEXT = ("text:blackout", "text:gaussian", "text:median")
 DEFAULT_FOR_MASKS = ("background:blackout", "background:median")

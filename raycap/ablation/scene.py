@@ -9,7 +9,8 @@ import numpy as np
 
 from raycap.ablation import regions
 from raycap.ablation.fills import apply_fill, scale_of
-from raycap.ablation.names import CATEGORY_REGIONS, NOISE, TEXT_REGIONS, Ablation
+from raycap.ablation.names import NEED_OBJECTS, NOISE, TEXT_REGIONS, WORDS_IN_PROMPT, Ablation
+from raycap.ablation.prompt import shown_words
 from raycap.ablation.regions import Region
 from raycap.ablation.shifted import shift
 from raycap.schema import ImageRecord, Instance, Pixels
@@ -23,7 +24,9 @@ class Skipped(Exception):
 def applies(ablation: Ablation, image: ImageRecord) -> bool:
     if ablation.region in TEXT_REGIONS:
         return bool(image.boxes)
-    if ablation.region in ("background", *CATEGORY_REGIONS):
+    if ablation == WORDS_IN_PROMPT:
+        return bool(shown_words(image))
+    if ablation.region in NEED_OBJECTS:
         return bool(_instances(ablation, image))
     return True
 
@@ -33,6 +36,8 @@ def depends_on(ablation: Ablation, image: ImageRecord, seed: int) -> Any:
     boxes = [box[:4] for box in image.boxes]
     if ablation.region == "text":
         return boxes
+    if ablation == WORDS_IN_PROMPT:
+        return shown_words(image)
     if ablation.region == "all" or ablation == NOISE:
         return None
     masks = [instance[1:] for instance in _instances(ablation, image)]
@@ -49,6 +54,8 @@ class Scene:
         self._shape = pixels.shape[:2]
 
     def variant(self, ablation: Ablation) -> tuple[Pixels, Region]:
+        if ablation == WORDS_IN_PROMPT:
+            return self.pixels, Region(np.zeros(self._shape, bool))
         region = self._region(ablation)
         if not region.mask.any():
             raise Skipped("the region is empty")

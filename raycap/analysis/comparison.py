@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from raycap.ablation.names import NEED_OBJECTS
 from raycap.analysis.intervals import MIN_IMAGES, number, percentile_interval, resampled_sums
 from raycap.analysis.measures import Measure, Outcome, measures_of
 from raycap.errors import InputError, suggest
@@ -63,6 +64,8 @@ def compare_outcomes(base: Outcome, new: Outcome, gates: Sequence[Gate] | None) 
         raise InputError(f"the two runs have no image in common ({cause})")
     rows = base.row_index.intersection(new.row_index)
     rows = rows[rows.get_level_values("image_id").isin(ids)]
+    if _object_shape(base) != _object_shape(new):  # boxes are never pooled with masks
+        rows = rows[~rows.get_level_values("ablation").str.startswith(NEED_OBJECTS)]
     truth = {image: _annotations(base.images[image], new.images[image]) for image in ids}
     before, after = (measures_of(side.within(ids, rows), truth) for side in (base, new))
     same_model = "model" in base.record and _revision(base) == _revision(new)
@@ -97,6 +100,10 @@ def compare_outcomes(base: Outcome, new: Outcome, gates: Sequence[Gate] | None) 
         "measures": list(results.values()),
         "examples": _examples(base, new, ids, pairs.get("cider")),
     }
+
+
+def _object_shape(outcome: Outcome) -> str:
+    return outcome.record.get("labels", {}).get("instances", {}).get("shape", "masks")
 
 
 def _revision(outcome: Outcome) -> str | None:

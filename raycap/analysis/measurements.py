@@ -16,7 +16,8 @@ from raycap.schema import METRIC_TYPES, NO_ABLATION
 
 ALL_GROUPS = "all"
 NOISE = "noise"
-CONTROLS = "^(noise$|shifted:)"
+CONTROLS = "^(noise$|shifted:|prompt:)"
+"""The rows that hide nothing under study."""
 LABELS = ["image_id", "group", "ablation", "status"]
 NUMBERS = ["area", "truncated", "identical", "outside_boxes", *METRIC_TYPES]
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.

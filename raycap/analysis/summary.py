@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from raycap.ablation.names import WORDS_IN_PROMPT
 from raycap.analysis.descriptive import agreement, by_group, describe, histograms, noise_floor
 from raycap.analysis.effects import text_effects
 from raycap.analysis.hallucination import reliance_verdict
 from raycap.analysis.language import study_language
 from raycap.analysis.measurements import ALL_GROUPS, Measurements
+from raycap.analysis.text_checks import readability, words_in_prompt
 from raycap.analysis.verdicts import verdicts
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
@@ -32,6 +34,7 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     answers = verdicts(ok, floor["metrics"]["jaccard"] if floor else None)
     if language["prior_reliance"]:
         answers.append(reliance_verdict(language["prior_reliance"]))
+    has_prompts = WORDS_IN_PROMPT.name in rows["ablation"].cat.categories
     return {
         "format_version": FORMAT_VERSION,
         "precision": record["spec"].get("precision"),
@@ -45,6 +48,9 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         "input_problems": problems,
         "errors_and_skips": measurements.problems,
         "metrics": record["metrics"],
+        "model_labelled": record.get("labels", {}),
+        "readability": readability(folder, seed) if record["spec"].get("ocr") else {},
+        "words_in_prompt": words_in_prompt(folder, images, seed) if has_prompts else [],
         "verdicts": answers,
         "noise_floor": floor,
         "results": describe(ok, seed),

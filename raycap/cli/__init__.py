@@ -11,7 +11,24 @@ from typing import Annotated, NoReturn
 import typer
 
 import raycap
-from raycap.cli import compare, demo, evaluate, nightly, priors, report, run, score, submit, train
+from raycap.cli import (
+    annotate,
+    compare,
+    demo,
+    evaluate,
+    explain,
+    fetch,
+    ground,
+    nightly,
+    priors,
+    report,
+    run,
+    score,
+    serve,
+    story,
+    submit,
+    train,
+)
 from raycap.errors import RaycapError
 
 app = typer.Typer(
@@ -29,6 +46,12 @@ app.command("priors")(priors.command)
 app.command("compare")(compare.command)
 app.command("submit")(submit.command)
 app.command("nightly")(nightly.command)
+app.command("fetch")(fetch.command)
+app.command("annotate")(annotate.command)
+app.command("explain")(explain.command)
+app.command("ground")(ground.command)
+app.command("story")(story.command)
+app.command("serve")(serve.command)
 app.add_typer(train.app, name="train")
 
 

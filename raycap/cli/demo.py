@@ -11,5 +11,4 @@ def command(
     """Run the real study on a few photos with signs drawn in, in about a minute."""
     from raycap.cli import printing
 
-    result = raycap.demo(out)
-    printing.summary(result.summary, result.report, as_json)
+    printing.job_result(lambda: raycap.demo(out), printing.summary, as_json)

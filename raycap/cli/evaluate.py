@@ -23,4 +23,5 @@ def command(
     rows = [(name, f"{value:.6f}") for name, value in scores.items() if isinstance(value, float)]
     printing.table(["metric", "score"], rows)
     print(f"{scores['images']:,} images; {scores['without_references']:,} more had no references")
+    printing.variety(scores)
     print(scores["signature"])

@@ -12,7 +12,7 @@ def option(metavar: str, text: str) -> Any:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
-Captions = Annotated[str | None, option("FILE", "Reference captions, in COCO's layout.")]
+Captions = Annotated[str | None, option("FILE", "References: COCO, Flickr, Karpathy, or a table.")]
 Metrics = Annotated[
     str | None,
     option(
@@ -30,11 +30,13 @@ Address = Annotated[
 ]
 Text = str | None
 Number = int | None
+Detector = Annotated[Text, option("ID", "A transformers detector. Default: DETR.")]
+Device = Annotated[Text, option("auto|cpu|gpu", "Where the model runs. Default: auto.")]
 Spec = Annotated[Text, typer.Argument(metavar="[SPEC]", help="A YAML job spec. Flags win over it.")]
 
 
 def job_options(
-    images: Annotated[Text, option("DIR", "The images: a folder, or s3://.")] = None,
+    images: Annotated[Text, option("DIR", "A folder, zip or tar; also on s3://.")] = None,
     out: Annotated[Text, option("DIR", "Where the run is stored, and resumed from.")] = None,
     limit: Annotated[Number, option("N", "A seeded sample of N images.")] = None,
     seed: Annotated[Number, option("N", "For samples, controls and intervals. Default: 0.")] = None,
@@ -46,6 +48,9 @@ def study_options(
     instances: Annotated[Text, option("FILE", "COCO instance masks.")] = None,
     captions: Captions = None,
     groups: Annotated[Text, option("FILE", "A table of image_id and group.")] = None,
+    ocr: Annotated[bool | None, typer.Option(help="Read the text, and check each fill.")] = None,
+    detector: Detector = None,
+    words_prompt: Annotated[Text, option("S", "For prompt:words, with {words}, {prompt}.")] = None,
     ablations: Annotated[Text, option("A,B", "Each is REGION:FILL, such as text:median.")] = None,
     controls: Annotated[bool | None, typer.Option(help="Shifted and noise. Default: on.")] = None,
     categories: Annotated[
@@ -60,13 +65,15 @@ def study_options(
 ) -> None: ...
 
 
-def model_options(
-    model: Annotated[
-        Text, option("ID", "A hub id, folder, URL or module:Class. Default: SmolVLM-256M.")
-    ] = None,
+def remote_model_options(
     model_version: Annotated[Text, option("S", "Of an endpoint or class; allows reuse.")] = None,
     served_model: Annotated[Text, option("NAME", "Which of an endpoint's models.")] = None,
     concurrency: Annotated[Number, option("N", "Requests to an endpoint. Default: 8.")] = None,
+) -> None: ...
+
+
+def local_model_options(
+    model: Annotated[Text, option("ID", "The captioner. Default: SmolVLM-256M.")] = None,
     prompt: Annotated[Text, option("S", "What the model is asked.")] = None,
     max_tokens: Annotated[Number, option("N", "The longest caption. Default: 40.")] = None,
     beams: Annotated[Number, option("N", "Beam width. Default: 1, greedy.")] = None,
@@ -77,11 +84,11 @@ def model_options(
 
 def compute_options(
     address: Address = None,
-    device: Annotated[Text, option("auto|cpu|gpu", "gpu waits for GPUs. Default: auto.")] = None,
+    device: Device = None,
 ) -> None: ...
 
 
-RUN_OPTIONS = job_options, study_options, model_options, compute_options
+RUN_OPTIONS = job_options, study_options, local_model_options, remote_model_options, compute_options
 
 
 def taking(*groups: Callable[..., None]) -> Callable[[Any], Any]:

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from raycap.errors import TooManyFailures
+from raycap.report import tables
 from raycap.report.tables import Ranged
-from raycap.report.wording import effect_with_interval, figure, gate_text, percent, with_interval
+from raycap.report.wording import (
+    effect_with_interval,
+    figure,
+    gate_text,
+    labelled_text,
+    openings_text,
+    percent,
+    with_interval,
+)
 
 CLOSING_ROWS, CLOSING_WORDS = 60, 5
 SHOWN_BY_ABLATION = ("jaccard@", "text_effect@", "changed@noise")
@@ -38,13 +48,22 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     print()
 
 
+def report_table(found: tables.Table) -> None:
+    if rows := [[" ".join(tables.cell_parts(cell)).strip() for cell in row] for row in found.rows]:
+        table(found.headings, rows, found.is_text.index(False) if False in found.is_text else 99)
+
+
 def overview(plan: dict[str, Any], in_json: bool) -> None:
     if in_json:
         return as_json(plan)
     table(["group", "images"], [*plan["groups"].items(), ("total", plan["images"])])
     variants = plan["variants"]
     table(["ablation", "variants"], [*variants.items(), ("total", sum(variants.values()))])
-    if plan["images_without_ablation"]:
+    if kinds := plan["to_annotate"]:
+        print(
+            f"A model will label the {' and '.join(kinds)} first; those variants are not counted."
+        )
+    elif plan["images_without_ablation"]:
         print(f"No ablation applies to {plan['images_without_ablation']} images.")
     if plan["problems"]:
         table(["problem in the inputs", "count"], plan["problems"].items())
@@ -65,10 +84,9 @@ def companions(found: list[dict[str, Any]], given: str | None) -> None:
     print(f"Of {found[0]['captions']:,} captions{f' that say {given!r}' if given else ''}.")
 
 
-def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
-    if in_json:
-        return as_json(found)
+def summary(found: dict[str, Any]) -> None:
     _results(found["results"])
+    _text_checks(found)
     _kept_words(found["categories"])
     if floor := found["noise_floor"]:
         moved = floor["metrics"]
@@ -89,9 +107,40 @@ def summary(found: dict[str, Any], report: str | None, in_json: bool) -> None:
     cut = sum(cell["truncated"] for cell in found["results"] if cell["group"] == "all")
     counts = ", ".join(f"{count:,} {status}" for status, count in rows.items())
     print(f"Rows: {counts}; {cut:,} hit the token limit")
-    if report:
-        print(f"Report: {report}")
-    return None
+    if labels := found.get("model_labelled"):
+        print(_plain(labelled_text(labels)))
+
+
+def job_result(
+    work: Callable[[], Any],
+    show: Callable[[dict[str, Any]], None],
+    in_json: bool,
+    page: bool = True,
+) -> None:
+    """Also shows what a job with too many failures did make."""
+    try:
+        found = (result := work()).summary
+    except TooManyFailures as failure:
+        (as_json if in_json else show)(failure.summary)
+        raise
+    (as_json if in_json else show)(found)
+    if page and not in_json:
+        print(f"Report: {result.report}")
+
+
+def errors(found: dict[str, Any], unit: str) -> None:
+    print(f"{found['rows']['ok']:,} {unit} done, {found['rows']['error']:,} failed")
+    for reason, count in found["errors"].items():
+        print(f"  {count:,}: {_plain(reason)}")
+
+
+def variety(found: dict[str, Any]) -> None:
+    print(f"{found['distinct_captions']:,} distinct captions, {found['vocabulary']:,} words used")
+    print(f"Commonest openings: {_plain(openings_text(found['openings']))}")
+
+
+def line(text: str) -> None:
+    print(_plain(text))
 
 
 def comparison(found: dict[str, Any], *, gated_only: bool = False) -> None:
@@ -148,10 +197,31 @@ def _results(results: list[dict[str, Any]]) -> None:
         print("In brackets: the control, which hides the same area where there is no text.")
 
 
+def ranged(found: Ranged) -> str:
+    return " ".join(found.parts()).strip()
+
+
+def _text_checks(found: dict[str, Any]) -> None:
+    if readable := found.get("readability"):
+        rows = [[name, ranged(Ranged.from_share(share))] for name, share in readable.items()]
+        table(["ablation", "words still readable"], rows)
+    if cells := found.get("words_in_prompt"):
+        rows = [
+            [
+                cell["group"],
+                cell["n"],
+                ranged(Ranged.from_estimate(cell["cider_change"])),
+                ranged(Ranged.from_estimate(cell["mentions_change"], is_share=True)),
+            ]
+            for cell in cells
+        ]
+        table(["words in the prompt", "n", "CIDEr-D gained", "gain in mentions"], rows)
+
+
 def _kept_words(categories: list[dict[str, Any]]) -> None:
     rows = [
         [kept["ablation"], f"{row['word']} | {category['given']}"]
-        + [" ".join(Ranged.from_share(row[rate]).parts()) for rate in RATES]
+        + [ranged(Ranged.from_share(row[rate])) for rate in RATES]
         for category in sorted(categories, key=lambda category: -category["images"])
         for kept in category["kept"]
         for row in kept["words"][:CLOSING_WORDS]

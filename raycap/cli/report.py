@@ -14,5 +14,4 @@ def command(
     """Write a run's summary.json and report.html again, from its stored rows."""
     from raycap.cli import printing
 
-    result = raycap.write_report(run, priors=priors)
-    printing.summary(result.summary, result.report, as_json)
+    printing.job_result(lambda: raycap.write_report(run, priors=priors), printing.summary, as_json)

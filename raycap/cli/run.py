@@ -4,7 +4,6 @@ import typer
 
 import raycap
 from raycap.cli.options import RUN_OPTIONS, AsJson, Spec, taking
-from raycap.errors import TooManyFailures
 
 
 @taking(*RUN_OPTIONS)
@@ -20,9 +19,4 @@ def command(
     if dry_run:
         printing.overview(raycap.dry_run(spec, **options), as_json)
         return
-    try:
-        result = raycap.run(spec, **options)
-    except TooManyFailures as failure:
-        printing.summary(failure.summary, None, as_json)
-        raise
-    printing.summary(result.summary, result.report, as_json)
+    printing.job_result(lambda: raycap.run(spec, **options), printing.summary, as_json)

@@ -20,5 +20,5 @@ def command(
     """Score stored captions, or anyone's pairs of image_id, original and ablated."""
     from raycap.cli import printing
 
-    result = raycap.score(source, out, metrics=metrics, captions=captions, priors=priors)
-    printing.summary(result.summary, result.report, as_json)
+    options = {"metrics": metrics, "captions": captions, "priors": priors}
+    printing.job_result(lambda: raycap.score(source, out, **options), printing.summary, as_json)

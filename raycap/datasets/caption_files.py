@@ -11,15 +11,18 @@ import pyarrow.parquet as pq
 
 from raycap.datasets import coco
 from raycap.datasets.files import decode, parse_json, read_unpacked
+from raycap.datasets.references import (
+    CAPTION_COLUMNS,
+    FLICKR_LABEL,
+    HEAD_BYTES,
+    is_document,
+    references_in,
+)
 from raycap.datasets.tables import MAX_TITLE_ROWS, column_name, is_json, parse_table, text_column
 from raycap.errors import InputError, first_line
 
-CAPTION_COLUMNS = ("caption", "captions", "text", "sentence", "comment", "raw", "original")
 TABLE_SUFFIXES = re.compile(r"\.[ct]sv(\.gz|\.zip)?$", re.IGNORECASE)
-# Flickr8k's and Flickr30k's token files: `1000268201_693b08cb0e.jpg#0<tab>A child ...`
-FLICKR_LABEL = r"^\S+#\d+[\t ]+"
 BLOCK = 250_000
-HEAD_BYTES = 1 << 14
 
 
 def read_caption_blocks(location: str, column: str | None = None) -> Iterator[pa.Array]:
@@ -29,13 +32,17 @@ def read_caption_blocks(location: str, column: str | None = None) -> Iterator[pa
     head = data[:HEAD_BYTES].decode("utf-8-sig", "ignore")
     if data.startswith(b"PAR1"):
         blocks = _parquet(data, location, names)
-    elif is_json(head) and re.search(rb'"(annotations|anns)"\s*:', data):
+    elif is_document(data, head):
         document = parse_json(data, location)
-        if coco.kind_of(document) != "captions":
+        if "annotations" not in document and "anns" not in document:
+            images = references_in(document, location).images.values()
+            texts = [text for image in images for text in image.items]
+        elif coco.kind_of(document) == "captions":
+            texts = [e.get("caption") for e in document["annotations"] if isinstance(e, dict)]
+        elif "albums" in document:  # VIST, in which each annotation is a list of one
+            texts = [e.get("original_text") for its in document["annotations"] for e in its]
+        else:
             raise InputError(f"{location}: a COCO file, but not one of captions")
-        texts = [
-            entry.get("caption") for entry in document["annotations"] if isinstance(entry, dict)
-        ]
         blocks = _in_blocks(pa.array([t for t in texts if isinstance(t, str)], pa.large_string()))
     elif column or is_json(head) or TABLE_SUFFIXES.search(location) or _has_header(head):
         table = parse_table(data, location, [names])

@@ -33,7 +33,8 @@ class AnnotatedImage:
     items: list[Any] = field(default_factory=list)
     """Its usable annotations: TextBoxes, Instances or captions."""
     labels: list[str] = field(default_factory=list)
-    """One for each annotation that shows something to be there, usable or not."""
+    """One for each annotation that shows something to be there, usable or not; or its split."""
+    upright: bool = False
 
 
 @dataclass
@@ -42,6 +43,8 @@ class AnnotationFile:
     images: dict[str, AnnotatedImage] = field(default_factory=dict)
     problems: Counter[str] = field(default_factory=Counter)
     categories: list[str] = field(default_factory=list)
+    labelled_by: dict[str, str] | None = None
+    """The `model` that made it and the `shape` of its regions, where it says so."""
 
 
 class _Unusable(Exception):
@@ -58,7 +61,9 @@ def read_text(location: str, hint: str = "") -> AnnotationFile:
     document = _load(location, "text", hint)
     # The test images of v1 have no public annotations: their text is unknown, not absent.
     listed = [entry for entry in _entries(document["imgs"]) if entry.get("set") != "test"]
-    return _collect(location, listed, document["anns"], _text_box)
+    found = _collect(location, listed, document["anns"], _text_box)
+    found.labelled_by = _labeller(document, "boxes")
+    return found
 
 
 def read_instances(location: str, hint: str = "") -> AnnotationFile:
@@ -79,14 +84,21 @@ def read_instances(location: str, hint: str = "") -> AnnotationFile:
 
     found = _collect(location, document["images"], document["annotations"], instance)
     found.categories = sorted(set(names.values()))
+    are_boxes = {entry.get("shape") == "box" for entry in _entries(document["annotations"])}
+    if len(are_boxes) > 1:
+        raise InputError(f"{location}: it mixes detected boxes with masks; study them apart")
+    found.labelled_by = _labeller(document, "boxes" if True in are_boxes else "masks")
     return found
 
 
-def read_captions(location: str, hint: str = "") -> AnnotationFile:
-    return captions_of(_load(location, "captions", hint), location)
+def _labeller(document: dict[str, Any], shape: str) -> dict[str, str] | None:
+    info = document.get("info")
+    model = info.get("model_labelled_by") if isinstance(info, dict) else None
+    return {"model": str(model), "shape": shape} if model else None
 
 
-def captions_of(document: dict[str, Any], location: str) -> AnnotationFile:
+def captions_of(document: Any, location: str) -> AnnotationFile:
+    _require(document, "captions", location)
     annotations = _entries(document["annotations"])
     listed = document.get("images") or [{"id": entry.get("image_id")} for entry in annotations]
     return _collect(location, listed, annotations, _caption)
@@ -113,11 +125,15 @@ def kind_of(document: Any) -> str | None:
 def _load(location: str, kind: str, hint: str) -> dict[str, Any]:
     data = read_unpacked(location, member_prefix=kind, hint=hint)
     document = parse_json(data, location, object_hook=_compact if kind == "instances" else None)
+    _require(document, kind, location)
+    return document
+
+
+def _require(document: Any, kind: str, location: str) -> None:
     if (found := kind_of(document)) != kind:
         other = f"; it is {KINDS[found]}, which goes with --{found}" if found else ""
         needs = " with segmentations" if kind == "instances" and not found else ""
         raise InputError(f"{location}: --{kind} needs a {KINDS[kind]} file{needs}{other}")
-    return document
 
 
 def _compact(entry: dict[str, Any]) -> dict[str, Any]:
@@ -144,6 +160,7 @@ def _collect(
     for entry in _entries(listed):
         image_id, name = canonical_id(entry.get("id")), str(entry.get("file_name") or "")
         image = AnnotatedImage(image_id, name.replace("\\", "/"), _size(entry))
+        image.upright = entry.get("exif_upright") is True
         if found.images.setdefault(image_id, image).file_name != image.file_name:
             raise InputError(f"{location}: two images have the id {image_id}")
     for entry in _entries(annotations):

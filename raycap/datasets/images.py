@@ -21,7 +21,9 @@ class BadImage(Exception):
     """Its text is the reason in the image's error rows."""
 
 
-def decode_image(data: bytes, annotated_sizes: Sequence[tuple[int, int]] = ()) -> Pixels:
+def decode_image(
+    data: bytes, annotated_sizes: Sequence[tuple[int, int]] = (), *, upright: bool = False
+) -> Pixels:
     if len(annotated_sizes) > 1:
         sizes = " and ".join(f"{width}x{height}" for width, height in annotated_sizes)
         raise BadImage(f"the annotation files disagree on its size: {sizes}")
@@ -32,7 +34,7 @@ def decode_image(data: bytes, annotated_sizes: Sequence[tuple[int, int]] = ()) -
         if image.width * image.height > MAX_PIXELS:
             raise BadImage(too_large)
         image.load()
-        return _to_rgb(_orient(image, annotated_sizes[0] if annotated_sizes else None))
+        return _to_rgb(_orient(image, annotated_sizes[0] if annotated_sizes else None, upright))
     except Image.DecompressionBombError:
         raise BadImage(too_large) from None
     except Image.UnidentifiedImageError:
@@ -41,9 +43,9 @@ def decode_image(data: bytes, annotated_sizes: Sequence[tuple[int, int]] = ()) -
         raise BadImage(f"unreadable: {first_line(error)}") from None
 
 
-def _orient(image: Image.Image, annotated: tuple[int, int] | None) -> Image.Image:
+def _orient(image: Image.Image, annotated: tuple[int, int] | None, turned: bool) -> Image.Image:
     # Where both orientations fit, the stored one is taken: COCO was annotated without EXIF.
-    if image.size == annotated:
+    if image.size == annotated and not turned:
         return image
     upright = ImageOps.exif_transpose(image)
     if annotated in (None, upright.size):

@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from raycap import storage
 from raycap.datasets import coco
 from raycap.datasets.coco import AnnotatedImage, AnnotationFile, category_name
 from raycap.datasets.groups import assign_group, read_groups
-from raycap.datasets.matching import IMAGE_SUFFIXES, match, number_in
+from raycap.datasets.image_files import list_images
+from raycap.datasets.matching import match, number_in
+from raycap.datasets.references import read_references
 from raycap.errors import InputError, suggest
 from raycap.schema import ImageRecord, TextBox
 from raycap.seeding import digest
-from raycap.spec import RunSpec
+from raycap.spec import JobSpec, RunSpec
 
 
 @dataclass
@@ -24,6 +25,10 @@ class Manifest:
     images: list[ImageRecord]
     categories: list[str] = field(default_factory=list)
     problems: Counter[str] = field(default_factory=Counter)
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each annotation file that a model made, its `model` and the `shape` of its regions."""
+    splits: dict[str, str] = field(default_factory=dict)
+    """By file name, where the caption file has them."""
 
     def category(self, name: str) -> str:
         """The standard spelling of a category that the user named."""
@@ -59,6 +64,12 @@ def build_manifest(spec: RunSpec) -> Manifest:
     return manifest
 
 
+def sample_images(spec: JobSpec, captions: str | None = None) -> Manifest:
+    """The images of a job that takes no regions."""
+    chosen = {name: getattr(spec, name) for name in ("images", "out", "limit", "seed")}
+    return build_manifest(RunSpec(**chosen, captions=captions))
+
+
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
     """Parsing makes millions of objects and no cycles; looking for cycles doubles its time."""
@@ -74,7 +85,7 @@ def _without_garbage_collection() -> Iterator[None]:
 class _Joiner:
     def __init__(self, spec: RunSpec) -> None:
         self.manifest = Manifest([])
-        self._records = self._list_images(spec)
+        self._records = list_images(spec.images, self.manifest.problems)
         self._annotated_ids: dict[str, str] = {}
         hint = f"{spec.images.rpartition('/')[2]} {next(iter(self._records))}"
         has_text = {}
@@ -85,8 +96,10 @@ class _Joiner:
             for record, found in self._join("instances", instances):
                 record.instances, record.categories = found.items, sorted(set(found.labels))
         if spec.captions:
-            for record, found in self._join("captions", coco.read_captions(spec.captions, hint)):
+            for record, found in self._join("captions", read_references(spec.captions, hint)):
                 record.references = found.items
+                if found.labels:
+                    self.manifest.splits[record.file_name] = found.labels[0]
         if spec.text:
             for record, found in self._join("text", coco.read_text(spec.text, hint)):
                 record.boxes = self._inside(found.items, record)
@@ -98,29 +111,16 @@ class _Joiner:
             self._override_groups(read_groups(spec.groups))
         self.manifest.images = list(self._records.values())
 
-    def _list_images(self, spec: RunSpec) -> dict[str, ImageRecord]:
-        records = {}
-        entries = sorted(storage.files_under(spec.images))
-        # The variants that a run saved inside the image folder are not inputs.
-        runs = [e.name.removesuffix("run.json") for e in entries if e.name.endswith("run.json")]
-        outputs = tuple(f"{run}variants/" for run in runs)
-        for entry in entries:
-            if not entry.name.lower().endswith(IMAGE_SUFFIXES):
-                self.manifest.problems["images: files that are not images"] += 1
-            elif not entry.name.isprintable():
-                raise InputError(f"{spec.images}: rename {entry.name!r}, which is not valid text")
-            elif not entry.name.startswith(outputs):
-                records[entry.name] = ImageRecord("", entry.name, entry.size, entry.version)
-        if not records:
-            raise InputError(f"{spec.images}: --images needs a folder with images in it")
-        return records
-
     def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:
         matched = match(file, list(self._records))
         file.problems["annotated images with no file"] = len(file.images) - len(matched)
         self.manifest.problems.update({f"{flag}: {p}": n for p, n in file.problems.items() if n})
+        if file.labelled_by:
+            self.manifest.labels[flag] = file.labelled_by
         for name, found in matched.items():
-            self._annotated_ids.setdefault(name, found.image_id)
+            if found.image_id and not file.labelled_by:  # a model's ids are made up
+                self._annotated_ids.setdefault(name, found.image_id)
+            self._records[name].upright |= found.upright
             if found.size and found.size not in self._records[name].sizes:
                 self._records[name].sizes.append(found.size)
         return [(self._records[name], found) for name, found in matched.items()]

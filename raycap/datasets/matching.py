@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
 from raycap.errors import InputError
+from raycap.storage.archives import is_archive
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
 _NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d+)")
@@ -58,11 +59,11 @@ def match(
             candidates = [name for name in candidates if _folders_agree(name, image.file_name)]
             if len(candidates) > 1:
                 both = " and ".join(sorted(candidates)[:2])
-                raise InputError(f"{annotations.location}: image {image.image_id} fits {both}")
+                raise InputError(f"{annotations.location}: image {_label(image)} fits {both}")
             if not candidates:
                 unmatched.append(image)
             elif (other := matched.setdefault(candidates[0], image)) is not image:
-                both = f"{other.image_id} and {image.image_id}"
+                both = f"{_label(other)} and {_label(image)}"
                 raise InputError(f"{annotations.location}: images {both} both fit {candidates[0]}")
         waiting[:] = unmatched
 
@@ -83,9 +84,13 @@ def match(
     return matched
 
 
+def _label(image: AnnotatedImage) -> str:
+    return image.image_id or image.file_name
+
+
 def _folders_agree(file: str, annotated: str) -> bool:
     """`cats/1.jpg` is not `dogs/1.jpg`. COCO's ids are unique whatever the folder."""
     folders = [_path(name).split("/")[:-1] for name in (file, annotated)]
-    if not all(folders) or re.search(r"\d{12}", annotated):
+    if not all(folders) or is_archive(folders[0][-1]) or re.search(r"\d{12}", annotated):
         return True
     return folders[0][-1] == folders[1][-1]

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from raycap.datasets.coco import canonical_id, read_captions
+from raycap.datasets.coco import canonical_id
 from raycap.datasets.files import read_unpacked
 from raycap.datasets.groups import group_name
 from raycap.datasets.matching import match
+from raycap.datasets.references import read_references
 from raycap.datasets.tables import number_column, parse_table, read_table, text_column
 from raycap.errors import InputError
 from raycap.schema import RESULTS, ImageRecord
@@ -118,11 +119,12 @@ def _refuse_repeats(location: str, **columns: Sequence[str]) -> None:
 
 
 def attach_references(images: Sequence[ImageRecord], location: str) -> None:
-    """Sets each image's references from a COCO captions file: by file name if both have one."""
-    file = read_captions(location)
+    """Sets each image's references from a caption file: by file name if both have one."""
+    file = read_references(location)
     has_names = all(i.file_name for i in images) and all(i.file_name for i in file.images.values())
     names = [image.file_name or image.image_id for image in images]
-    found = [file.images.get(image.image_id) for image in images]
+    by_id = {annotated.image_id: annotated for annotated in file.images.values()}
+    found = [by_id.get(image.image_id) for image in images]
     if has_names or not any(found):
         matched = match(file, list(dict.fromkeys(names)), among="the captioned images")
         found = [matched.get(name) for name in names]

@@ -6,20 +6,21 @@ import shutil
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from raycap.errors import InputError, RaycapError
+from raycap.errors import InputError, RaycapError, missing_extra
 from raycap.metrics.ptb import tokenize
 
 
 def require_meteor() -> None:
     if not find_spec("pycocoevalcap"):
-        raise InputError(
-            "METEOR needs its scorer: in raycap's folder, run `pip install '.[meteor]'`"
-        )
+        raise missing_extra("METEOR", "meteor")
     if not shutil.which("java"):
         raise InputError("METEOR's scorer needs Java, and `java` is not on the PATH")
 
 
-def corpus_meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> float:
+def meteor_scores(
+    captions: Sequence[str], references: Sequence[Sequence[str]]
+) -> tuple[float, list[float]]:
+    """Of the corpus, and of each caption against its best reference."""
     require_meteor()
     from pycocoevalcap.meteor.meteor import Meteor
 
@@ -30,7 +31,7 @@ def corpus_meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) 
     results = {index: [line(text)] for index, text in enumerate(captions)}
     scorer = Meteor()
     try:
-        return float(scorer.compute_score(by_image, results)[0])
+        return scorer.compute_score(by_image, results)
     except (OSError, ValueError) as error:
         scorer.lock.release()  # its destructor waits for this
         raise RaycapError("METEOR's Java scorer ended without an answer") from error

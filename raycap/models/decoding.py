@@ -209,3 +209,26 @@ def _advance(
         if beams.early_stopping is True or hope <= finished[-1][0]:
             return []
     return going
+
+
+class Blend:
+    """Several steppers as one, by a weighted sum of their logits: a product of experts."""
+
+    def __init__(self, parts: Sequence[Stepper], weights: Sequence[float]) -> None:
+        self._parts, self._weights = parts, weights
+
+    def mixed(self, logits: Sequence[Tensor]) -> Tensor:
+        return torch.stack([w * its for w, its in zip(self._weights, logits, strict=True)]).sum(0)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        return self.mixed([part.step(tokens) for part in self._parts])
+
+    def keep(self, rows: Sequence[int]) -> None:
+        for part in self._parts:
+            part.keep(rows)
+
+    def copy(self) -> Blend:
+        return Blend([part.copy() for part in self._parts], self._weights)
+
+    def adjust(self, scores: Tensor) -> Tensor:
+        return self._parts[0].adjust(scores)

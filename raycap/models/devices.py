@@ -45,3 +45,12 @@ class Headroom:
         cuda.reset_peak_memory_stats()
         free = cuda.mem_get_info()[0] + cuda.memory_reserved() - held
         return self.SAFE_SHARE * free / max(1, needed)
+
+
+def training_dtype(device: str) -> torch.dtype:
+    """bf16 where the hardware has it. Its rounding does no harm to learning."""
+    if device == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_bf16 = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_bf16 else torch.float32

@@ -64,6 +64,8 @@ class Engine(ABC):
 def resolve_engine(settings: CaptionSettings, *, fresh: bool = False) -> Engine:
     """`fresh`: fail rather than take a cached revision of a hub model."""
     from raycap.models import endpoint, files, pretrained, user_class
+    from raycap.models.small.design import Design
+    from raycap.models.small.engine import TrainedEngine
 
     if settings.model.lower().startswith(("http://", "https://")):
         return endpoint.EndpointEngine.resolve(settings)
@@ -76,6 +78,8 @@ def resolve_engine(settings: CaptionSettings, *, fresh: bool = False) -> Engine:
             "--model-version is for endpoints and classes; weights speak for themselves"
         )
     found = files.ModelFiles.resolve(settings.model, fresh=fresh)
+    if design := Design.read(found):
+        return TrainedEngine.resolve(settings, found, design)
     return pretrained.PretrainedEngine.resolve(settings, found, fresh)
 
 
@@ -90,3 +94,10 @@ def has_cuda() -> bool:
     import torch
 
     return torch.cuda.is_available()
+
+
+def own_device(asked: str) -> str:
+    """For a model in this very process."""
+    if asked == "gpu" and not has_cuda():
+        raise InputError("--device gpu: torch finds no GPU on this machine")
+    return "cuda" if asked != "cpu" and has_cuda() else "cpu"

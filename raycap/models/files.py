@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from raycap import storage
 from raycap.errors import InputError, first_line
 from raycap.seeding import digest
+from raycap.storage.cache import cache_folder
 
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS_FILES = ["*.safetensors"]
@@ -114,10 +112,8 @@ class ModelFiles:
 
     def _mirror(self, weights: bool) -> Path:
         """A copy that all of this machine's actors share."""
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raycap", "models")
-        (folder := home / self.revision).mkdir(parents=True, exist_ok=True)
         patterns = ALL_FILES if weights else SETTINGS_FILES
-        with FileLock(home / f"{self.revision}.lock"):
+        with cache_folder("models", self.revision) as folder:
             wanted = [e.name for e in self.entries or () if _fits(e.name, patterns)]
             if missing := [name for name in wanted if not (folder / name).exists()]:
                 for name in missing:

@@ -17,6 +17,7 @@ from raycap.models.devices import to_device
 from raycap.models.interface import Part, View, WholeImages, size_of
 from raycap.models.linear import speed_up
 from raycap.models.prompting import Prompter
+from raycap.models.stepped import Ask
 from raycap.schema import Pixels
 
 
@@ -38,11 +39,13 @@ class Generic:
         names = views[0].parts
         return self._begin({n: np.concatenate([v.parts[n].array for v in views]) for n in names})
 
-    def converse(
-        self, photos: Sequence[Pixels], prompt: str, opening: str
-    ) -> tuple[Stepper, Tensor]:
-        inputs = self._prompter.inputs(list(map(Image.fromarray, photos)), prompt, opening)
-        return self._begin({name: tensor.numpy() for name, tensor in inputs.items()})
+    def converse(self, photos: Sequence[Pixels]) -> Ask:
+        def ask(shown: Sequence[int], prompt: str | None, opening: str) -> tuple[Stepper, Tensor]:
+            images = [Image.fromarray(photos[n]) for n in shown]
+            inputs = self._prompter.inputs(images, prompt, opening)
+            return self._begin({name: tensor.numpy() for name, tensor in inputs.items()})
+
+        return ask
 
     def _begin(self, arrays: dict[str, np.ndarray]) -> tuple[Stepper, Tensor]:
         inputs = {name: to_device(array, self._model.device) for name, array in arrays.items()}

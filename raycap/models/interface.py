@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -72,6 +72,15 @@ class Request:
 class Reply:
     original: Caption
     variants: list[Caption]
+
+
+class Reading(NamedTuple):
+    """One way to put a question: the photos shown, the prompt, and the answer so far."""
+
+    shown: Sequence[int]
+    prompt: str | None
+    opening: str = ""
+    weight: float = 1.0
 
 
 class ViewOf(Protocol):

@@ -24,7 +24,7 @@ from raycap.models.decoding import (
 from raycap.models.interface import Caption, Preprocessor, Reply, Request, View
 from raycap.models.llama import Llama, Sequences
 from raycap.models.prompting import Prompter
-from raycap.models.stepped import caption_of
+from raycap.models.stepped import Ask, caption_of
 from raycap.models.tile_features import TileFeatures
 from raycap.models.vision_tower import VisionTower
 from raycap.schema import Pixels
@@ -79,13 +79,14 @@ class SmolVLM:
     def begin(self, views: Sequence[View]) -> tuple[Stepper, Tensor]:
         return self._begin([self._prompt([view]) for view in views])
 
-    def converse(
-        self, photos: Sequence[Pixels], prompt: str, opening: str
-    ) -> tuple[Stepper, Tensor]:
-        views = [self._tiler.prepare(photo)[0] for photo in photos]
-        return self._begin(
-            [self._prompt(views, self._prompter.unexpanded(len(views), prompt, opening))]
-        )
+    def converse(self, photos: Sequence[Pixels]) -> Ask:
+        prepared = [self._tiler.prepare(photo)[0] for photo in photos]
+
+        def ask(shown: Sequence[int], prompt: str | None, opening: str) -> tuple[Stepper, Tensor]:
+            unexpanded = self._prompter.unexpanded(len(shown), prompt, opening)
+            return self._begin([self._prompt([prepared[n] for n in shown], unexpanded)])
+
+        return ask
 
     def _begin(self, prompts: Sequence[Prompt]) -> tuple[Stepper, Tensor]:
         views = [view for prompt in prompts for view in prompt.views]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import torch
@@ -11,6 +11,10 @@ from torch import Tensor
 
 from raycap.models.decoding import Beams, Hypothesis, Stepper, Stop, Tokens, decode, score
 from raycap.models.interface import Caption, Reply, Request, View
+from raycap.schema import Pixels
+
+Ask = Callable[[Sequence[int], str | None, str], tuple[Stepper, Tensor]]
+"""From which photos to show, a prompt and the answer's opening: one row, and its logits."""
 
 
 class Local(Protocol):
@@ -20,6 +24,9 @@ class Local(Protocol):
 
     def begin(self, views: Sequence[View]) -> tuple[Stepper, Tensor]:
         """A row for each of these views, which have one shape, and its first token's logits."""
+
+    def converse(self, photos: Sequence[Pixels]) -> Ask:
+        """A model that takes no questions looks at the last photo shown, and no more."""
 
     def text(self, tokens: Tokens) -> str:
         """Unstripped, so that a longer caption starts with a shorter one's text."""
@@ -74,3 +81,22 @@ class Stepped:
             for row, view in enumerate(batch):
                 found[view] = caption_of(self.model, written[view].tokens, logprobs[row])
         return [Reply(found[r.original], [found[view] for view in r.variants]) for r in requests]
+
+
+@torch.inference_mode()
+def likelihoods(
+    model: Local, views: Sequence[View], targets: Sequence[Tokens], at_once: int
+) -> list[list[list[float]]]:
+    """[view][target][token]. Each view is encoded once for all targets."""
+    found = {}
+    for batch in batches(views, max(1, at_once // len(targets))):
+        rows, logits = model.begin(batch)
+        scores: list[list[float]] = []
+        pairs = [(row, target) for row in range(len(batch)) for target in targets]
+        for start in range(0, len(pairs), at_once):
+            order, wanted = zip(*pairs[start : start + at_once], strict=True)
+            (some := rows.copy() if start + at_once < len(pairs) else rows).keep(order)
+            scores += score(some, logits[list(order)], wanted)
+        for row, view in enumerate(batch):
+            found[view] = scores[row * len(targets) : (row + 1) * len(targets)]
+    return [found[view] for view in views]

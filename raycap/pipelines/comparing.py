@@ -35,10 +35,7 @@ def compare(
     asked = load_gates(gates)
     runs = {"base": RunFolder.open(base), "new": RunFolder.open(new)}
     for run in runs.values():
-        if (kind := run.stored_record()["kind"]) not in ("run", "score"):
-            raise InputError(
-                f"{run.location}: made by `raycap {kind}`, so it has no captions to compare"
-            )
+        run.study_record()
         if not run.shard_names():
             raise InputError(f"{run.location}: the run has stored nothing yet")
     outcomes = {side: Outcome.of(run) for side, run in runs.items()}

@@ -7,10 +7,11 @@ from typing import Any
 
 import raycap
 from raycap import storage
+from raycap.analysis.variety import variety
 from raycap.datasets.pairs import attach_references, read_results
 from raycap.errors import InputError
 from raycap.metrics.corpus import CorpusScorer
-from raycap.metrics.meteor import corpus_meteor, require_meteor
+from raycap.metrics.meteor import meteor_scores, require_meteor
 from raycap.runs.folder import RunFolder
 
 
@@ -46,8 +47,9 @@ def evaluate(
     texts, references = [text for text, _ in scored], [found for _, found in scored]
     scores: dict[str, Any] = CorpusScorer(references)(texts)
     if meteor:
-        scores["meteor"] = corpus_meteor(texts, references)
+        scores["meteor"] = meteor_scores(texts, references)[0]
     return scores | {
+        **variety(texts),
         "images": len(scored),
         "without_references": len(images) - len(scored),
         "signature": f"raycap {raycap.__version__}|tokens ptb|bleu closest|cider-d df corpus",

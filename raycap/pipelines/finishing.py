@@ -6,8 +6,6 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from raycap import storage
 from raycap.errors import InputError
 from raycap.runs.folder import RECORD, REPORT, SUMMARY, RunFolder
@@ -28,7 +26,7 @@ class RunResult:
 
     def rows(self) -> pd.DataFrame:
         """Reads the whole result table."""
-        return pa.concat_tables(shard for _, shard in RunFolder(self.out).shards()).to_pandas()
+        return RunFolder(self.out).table().to_pandas()
 
 
 def is_finished(stored: Record, asked: Record) -> bool:
@@ -53,7 +51,7 @@ def write_report(
     """Writes a run's summary.json and report.html again, from its stored rows."""
     folder = RunFolder.open(run)
     with folder.writing():
-        record = folder.stored_record()
+        record = folder.study_record()
         if priors:
             record["spec"]["priors"] = storage.absolute(priors)
         summary = _sum_up(folder, record)

@@ -49,7 +49,7 @@ class Graph:
 
     def __init__(self, spec: ComputeSpec, steps: Steps, embedded: bool) -> None:
         self._spec, self._steps, self._embedded = spec, steps, embedded
-        self._use_gpus = not steps.model_is_remote and uses_gpus(spec, embedded)
+        self._use_gpus = steps.needs_gpu and not steps.model_is_remote and uses_gpus(spec, embedded)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         ledger = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Ledger)
         self._ledger: Any = ledger.options(scheduling_strategy=here).remote()

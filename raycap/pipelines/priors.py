@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from raycap import storage
+from raycap.analysis import typical_words as typical
 from raycap.analysis.object_names import CATEGORY_PHRASES
 from raycap.analysis.priors import Priors, as_term
 from raycap.analysis.priors_store import (
@@ -86,7 +87,7 @@ def _files(location: str) -> dict[str, int]:
         return {location: 0}
     entries = sorted(storage.files_under(location))
     inside = {storage.join(location, e.name): e.size for e in entries if e.name != "_SUCCESS"}
-    return inside or {location: storage.size(split_member(location)[0])}
+    return inside or {location: storage.describe(split_member(location)[0]).size}
 
 
 def _refuse_other_priors(folder: str, sources: list[str]) -> None:
@@ -96,3 +97,13 @@ def _refuse_other_priors(folder: str, sources: list[str]) -> None:
     names = {entry.name for entry in storage.files_under(folder)}
     if not header and names & {PAIRS, WORDS}:
         raise InputError(f"{folder} holds counts with no {HEADER}; choose a new --out")
+
+
+def typical_words(
+    sources: Sequence[str | os.PathLike[str]], *, top: int = 10, column: str | None = None
+) -> dict[str, list[dict[str, Any]]]:
+    """For each caption file or run, the words that most set it apart, by normalised PMI."""
+    if isinstance(sources, str | os.PathLike) or len(set(sources)) < 2:
+        raise InputError("--typical sets files against each other, and needs two at least")
+    counted = {os.fspath(s): count_source(storage.absolute(s), (), column) for s in sources}
+    return typical.typical_words(counted, top)

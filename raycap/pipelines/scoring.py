@@ -23,7 +23,7 @@ from raycap.tasks.rescoring import rescore
 Path = str | os.PathLike[str]
 SHARD_ROWS = 20_000
 # What a rescored run keeps of its source's record.
-INHERITED = ("model", "categories", "problems", "ablations")
+INHERITED = ("model", "categories", "problems", "ablations", "labels")
 
 
 def score(
@@ -38,7 +38,7 @@ def score(
     run, folder = RunFolder(source), RunFolder(out)
     _refuse_other_runs(folder, run.location)
     shards: Iterable[pa.Table]
-    if origin := run.record():
+    if origin := run.record() and run.study_record():
         images = list(run.images().values())
         rows = sum(len(shard) for _, shard in run.shards(columns=["status"]))
         shards = (shard for _, shard in run.shards())

@@ -162,7 +162,7 @@ def _shipment(spec: RunSpec, scratch: Path) -> dict[str, Any]:
             (scratch / source.stem).mkdir()
             source = Path(shutil.copy(source, scratch / source.stem / "__init__.py")).parent
         modules += [source] if source else []
-    shipment = runtime_env(spec.packages) | {"py_modules": list(map(str, modules))}
+    shipment: dict[str, Any] = runtime_env(spec.packages) | {"py_modules": list(map(str, modules))}
     # Encoded, because Ray expands ${NAME} in a variable's value.
     shipment["env_vars"][SPEC_VARIABLE] = base64.b64encode(
         yaml.safe_dump(shipped).encode()

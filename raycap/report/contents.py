@@ -52,15 +52,32 @@ def _effects(summary: Summary) -> Iterator[Table]:
         ("text_effects", ["ablation", "by", "subset"]),
     ):
         metrics = metrics_of(summary[name])
+        readable = summary["readability"] if name == "results" else {}
         yield Table(
             name,
-            [*labels, "n", "area", *metrics],
+            [*labels, "n", "area", *metrics, *["still readable"] * bool(readable)],
             [
                 [*(cell[label] for label in labels), cell["n"], Ranged(cell["area"], is_share=True)]
                 + [mean_of(cell, metric) for metric in metrics]
+                + [share(readable.get(cell["ablation"]) if cell.get("group") == "all" else None)]
+                * bool(readable)
                 for cell in summary[name]
             ],
         )
+    yield Table(
+        "words_in_prompt",
+        ["group", "n", "CIDEr-D gained", "text mentioned, without", "with", "gain in mentions"],
+        [
+            [
+                cell["group"],
+                cell["n"],
+                Ranged.from_estimate(cell["cider_change"]),
+                *(Ranged(cell[f"mentions_{side}"], is_share=True) for side in ("without", "with")),
+                Ranged.from_estimate(cell["mentions_change"], is_share=True),
+            ]
+            for cell in summary["words_in_prompt"]
+        ],
+    )
     floor = summary["noise_floor"] or {"metrics": {}}
     rows = [[metric, f"{value:.5f}", floor["n"]] for metric, value in floor["metrics"].items()]
     yield Table("noise_floor", ["metric", "mean absolute change", "images"], rows)
@@ -159,10 +176,4 @@ def _provenance(summary: Summary, record: dict[str, Any]) -> Iterator[Table]:
         ],
     )
     yield Table("input_problems", ["problem", "count"], list(summary["input_problems"].items()))
-    settings = [
-        [name, str(record[name])] for name in ("source", "fingerprint", "started") if name in record
-    ]
-    for section in ("model", "spec", "metrics", "versions"):
-        values = record.get(section, {})
-        settings += [[f"{section}.{k}", str(v)] for k, v in values.items() if v not in (None, [])]
-    yield Table("settings", ["setting", "value"], settings)
+    yield Table.of_settings(record)

@@ -30,7 +30,7 @@ STYLE: Any = {
 }
 
 
-def as_svg(draw: Callable[[], Figure | None]) -> bytes | None:
+def saved(draw: Callable[[], Figure | None], kind: str = "svg") -> bytes | None:
     # The reader's fonts draw the text, so a glyph that matplotlib's own font lacks is no loss.
     with (
         matplotlib.rc_context(STYLE),
@@ -38,8 +38,8 @@ def as_svg(draw: Callable[[], Figure | None]) -> bytes | None:
     ):
         if (figure := draw()) is None:
             return None
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    return svg.getvalue()
+        figure.savefig(file := io.BytesIO(), format=kind, metadata={"Date": None})
+    return file.getvalue()
 
 
 def label(text: str) -> str:

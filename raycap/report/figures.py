@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from raycap.analysis.measurements import is_control
 from raycap.report.contents import Summary, mean_of, metrics_of
-from raycap.report.drawing import COLOURS, CONTROL, INK, WIDTH, as_svg, forest, label
+from raycap.report.drawing import COLOURS, CONTROL, INK, WIDTH, forest, label, saved
 
 MAX_ROWS, MAX_PANELS = 24, 10
 BY = {"group": "group ", "size": "area ", "legibility": ""}
@@ -32,7 +32,7 @@ def figures(summary: Summary) -> dict[str, bytes]:
         "agreement": _agreement,
         "priors": _priors,
     }
-    drawn = {name: as_svg(partial(draw, summary)) for name, draw in drawers.items()}
+    drawn = {name: saved(partial(draw, summary)) for name, draw in drawers.items()}
     return {name: svg for name, svg in drawn.items() if svg}
 
 

@@ -122,7 +122,7 @@ def _add_pictures(
         try:
             scene = load_scene(images, manifest[image_id], seed)
             for card in its_cards:
-                pictures = _pictures(scene, card.row["ablation"])
+                pictures = tuple(map(jpeg_uri, pictures_of(scene, card.row["ablation"])))
                 if (room := room - sum(map(len, pictures))) < 0:
                     return
                 card.pictures = pictures
@@ -132,16 +132,16 @@ def _add_pictures(
             return
 
 
-def _pictures(scene: Scene, ablation: str) -> tuple[str, ...]:
+def pictures_of(scene: Scene, ablation: str) -> tuple[Pixels, ...]:
     variant, region = scene.variant(Ablation.parse(ablation))
     # The line goes around the smaller side, so that it covers neither small text nor a kept object.
     smaller = region.mask if region.area < 0.5 else ~region.mask
     mask = thumbnail(smaller.astype(np.float32)) > 0
     grown = cv2.dilate(mask.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
 
-    def outlined(pixels: Pixels) -> str:
+    def outlined(pixels: Pixels) -> Pixels:
         small = thumbnail(pixels)
         small[grown & ~mask] = OUTLINE
-        return jpeg_uri(small)
+        return small
 
     return outlined(scene.pixels), outlined(variant)

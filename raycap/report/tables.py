@@ -42,6 +42,10 @@ class Ranged(NamedTuple):
             return cls(None)
         return cls(share["rate"], share["low"], share["high"], True, share["n"])
 
+    @classmethod
+    def from_estimate(cls, estimate: dict[str, Any], is_share: bool = False) -> Ranged:
+        return cls(estimate["value"], estimate["low"], estimate["high"], is_share)
+
     def parts(self) -> tuple[str, str]:
         show = percent if self.is_share else figure
         interval = "" if self.low is None else f"[{show(self.low)}, {show(self.high)}]"
@@ -66,6 +70,14 @@ class Table:
     name: str
     headings: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+    @classmethod
+    def of_settings(cls, record: dict[str, Any]) -> Table:
+        rows = [[k, str(record[k])] for k in ("source", "fingerprint", "started") if k in record]
+        for section in ("model", "spec", "metrics", "versions"):
+            values = record.get(section, {})
+            rows += [[f"{section}.{k}", str(v)] for k, v in values.items() if v not in (None, [])]
+        return cls("settings", ["setting", "value"], rows)
 
     @property
     def is_text(self) -> list[bool]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from raycap.report.drawing import COLOURS, CONTROL, WIDTH, as_svg, label
+from raycap.report.drawing import COLOURS, CONTROL, WIDTH, label, saved
 from raycap.report.page import render
 from raycap.runs.history import GOOD, Night
 
@@ -15,7 +15,7 @@ PLOTTED_NIGHTS, LISTED_NIGHTS, COLUMNS = 120, 400, 4
 
 
 def trend_page(name: str, nights: Sequence[Night], anchor: str | None) -> bytes:
-    svg = as_svg(lambda: _trends(nights, anchor))
+    svg = saved(lambda: _trends(nights, anchor))
     return render(
         "trend.html",
         title=name,
@@ -29,7 +29,9 @@ def _trends(nights: Sequence[Night], anchor: str | None) -> Figure | None:
     shown = [night for night in nights if night["values"]][-PLOTTED_NIGHTS:]
     if not (metrics := list(dict.fromkeys(m for night in shown[::-1] for m in night["values"]))):
         return None
-    anchored = next((night["values"] for night in nights if night["name"] == anchor), {})
+    anchored: dict[str, float] = next(
+        (night["values"] for night in nights if night["name"] == anchor), {}
+    )
     rows = math.ceil(len(metrics) / COLUMNS)
     figure = Figure((WIDTH, 1.7 * rows), layout="constrained")
     ends = sorted({0, len(shown) - 1})

@@ -25,3 +25,17 @@ def effect_with_interval(value: float | None, low: float | None, high: float | N
 def gate_text(comparison: Mapping[str, Any], metric: str) -> str:
     gates = [gate for gate in comparison["gates"] if gate["metric"] == metric]
     return "TRIPPED" if any(gate["tripped"] for gate in gates) else "passed" if gates else ""
+
+
+def labelled_text(labels: Mapping[str, Mapping[str, str]]) -> str:
+    names = {"text": "Text", "instances": "Object"}
+    said = [
+        f"{names[k]} {v['shape']} are model-labelled, by {v['model']}." for k, v in labels.items()
+    ]
+    if labels.get("instances", {}).get("shape") == "boxes":
+        said.append("A box keeps some background: do not pool these results with those of masks.")
+    return " ".join(said)
+
+
+def openings_text(openings: Mapping[str, float]) -> str:
+    return ", ".join(f"“{opening}” {share:.0%}" for opening, share in openings.items())

@@ -11,6 +11,7 @@ from raycap.runs.folder import RunFolder
 from raycap.schema import Row
 
 SHARD_EVERY_S = 30.0
+MOST_WAITING_BYTES = 128 << 20
 
 
 class Committer:
@@ -24,6 +25,7 @@ class Committer:
         self._folder, self._schema, self._awaited = folder, schema, awaited
         self._rows: list[Row] = []
         self._lock, self._closed = threading.Lock(), threading.Event()
+        self._writing, self._waiting_bytes = threading.Lock(), 0
         self._failure: Exception | None = None
         self._timer = threading.Thread(target=self._write_on_time, daemon=True)
 
@@ -45,6 +47,9 @@ class Committer:
                 new.append(row)
         with self._lock:
             self._rows += new
+        self._waiting_bytes += sum(len(row.get("features") or b"") for row in new)
+        if self._waiting_bytes > MOST_WAITING_BYTES:
+            self._write()
         if self._failure:
             raise self._failure
         return new
@@ -57,9 +62,10 @@ class Committer:
             self._failure = error
 
     def _write(self) -> None:
-        with self._lock:
-            rows = list(self._rows)
-        if rows:
-            self._folder.add_shard(pa.Table.from_pylist(rows, self._schema))
+        with self._writing:
             with self._lock:
-                del self._rows[: len(rows)]
+                rows, self._waiting_bytes = list(self._rows), 0
+            if rows:
+                self._folder.add_shard(pa.Table.from_pylist(rows, self._schema))
+                with self._lock:
+                    del self._rows[: len(rows)]

@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from raycap.errors import InputError, first_line
 from raycap.schema import FORMAT_VERSION, MANIFEST, ImageRecord, Instance, TextBox
 
 RECORD, SUMMARY, REPORT = "run.json", "summary.json", "report.html"
-MANIFEST_FILE = "manifest.parquet"
+MANIFEST_FILE, CHECKPOINT = "manifest.parquet", "checkpoint.safetensors"
 RESULTS, SUPERSEDED = "results", "superseded"
 OWN_NAMES = (SUMMARY, REPORT, MANIFEST_FILE, f"{RESULTS}/", "priors/")
 SHARDS_AHEAD = 8
@@ -57,10 +56,10 @@ class RunFolder:
             finally:
                 self._check_claim = _no_claim
 
-    def refuse_foreign_files(self) -> None:
+    def refuse_foreign_files(self, names: tuple[str, ...] = OWN_NAMES) -> None:
         """For a folder with no record: raycap overwrites nothing that it did not write."""
         for entry in storage.files_under(self.location):
-            if entry.name.startswith(OWN_NAMES):
+            if entry.name.startswith(names):
                 raise InputError(
                     f"{self.location}: not a run, but holds {entry.name}; choose a new --out"
                 )
@@ -100,6 +99,11 @@ class RunFolder:
             raise InputError(f"{self.location}: not a raycap run (it has no {RECORD})")
         return record
 
+    def study_record(self) -> dict[str, Any]:
+        if (kind := (record := self.stored_record())["kind"]) not in ("run", "score"):
+            raise InputError(f"{self.location}: made by `raycap {kind}`, so it holds no study")
+        return record
+
     def shard_names(self, kind: str = RESULTS) -> list[str]:
         found = storage.files_under(self.path(kind))
         return sorted(f"{kind}/{entry.name}" for entry in found if entry.name.endswith(".parquet"))
@@ -132,8 +136,13 @@ class RunFolder:
         except pa.ArrowException as error:
             raise InputError(f"{self.path(name)}: damaged ({first_line(error)})") from None
 
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """All rows at once."""
+        return pa.concat_tables(shard for _, shard in self.shards(columns=columns))
+
     def captions(self, ablation: str | None = None) -> dict[str, str]:
         """By image id, the original captions, or else those after one ablation."""
+        self.study_record()
         column = "ablated" if ablation else "original"
         found: dict[str, str] = {}
         for _, shard in self.shards(columns=["image_id", "ablation", "status", column]):
@@ -149,7 +158,7 @@ class RunFolder:
         with pq.ParquetWriter(buffer, MANIFEST, compression="zstd") as writer:
             for start in range(0, len(images), MANIFEST_GROUP):
                 group = images[start : start + MANIFEST_GROUP]
-                columns = {f.name: [getattr(i, f.name) for i in group] for f in fields(ImageRecord)}
+                columns = {name: [getattr(i, name) for i in group] for name in MANIFEST.names}
                 writer.write_table(pa.table(columns, schema=MANIFEST))
         self.write(MANIFEST_FILE, buffer.getvalue())
 
@@ -157,17 +166,18 @@ class RunFolder:
         self, *, without: Collection[str] = (), only: Iterable[str] | None = None
     ) -> dict[str, ImageRecord]:
         """The manifest by image id, less the fields in `without`."""
-        columns = [name for name in MANIFEST.names if name not in without]
+        file = self._parquet(MANIFEST_FILE)
+        columns = [name for name in file.schema_arrow.names if name not in without]
         wanted = None if only is None else set(only)
         found: dict[str, ImageRecord] = {}
-        for batch in self._parquet(MANIFEST_FILE).iter_batches(MANIFEST_GROUP, columns=columns):
+        for batch in file.iter_batches(MANIFEST_GROUP, columns=columns):
             if wanted is not None:
                 batch = batch.filter(pa.array([i in wanted for i in batch["image_id"].to_pylist()]))
-            found |= {row["image_id"]: _image_record(row) for row in batch.to_pylist()}
+            found |= {row["image_id"]: image_record(row) for row in batch.to_pylist()}
         return found
 
 
-def _image_record(row: dict[str, Any]) -> ImageRecord:
+def image_record(row: dict[str, Any]) -> ImageRecord:
     row["sizes"] = [tuple(size) for size in row.get("sizes", [])]
     row["boxes"] = [TextBox(**box) for box in row.get("boxes", [])]
     row["instances"] = [

@@ -36,9 +36,9 @@ class History:
         return self.folder.path(RUNS, name)
 
     def begin(self) -> Night:
-        for night in self.nights:
-            if night["verdict"] == "running":  # its job is dead, since the claim is ours
-                night |= {"verdict": "failed", "reasons": ["it was cut off"]}
+        for earlier in self.nights:
+            if earlier["verdict"] == "running":  # its job is dead, since the claim is ours
+                earlier |= {"verdict": "failed", "reasons": ["it was cut off"]}
         today, taken = datetime.now(UTC).date().isoformat(), {n["name"] for n in self.nights}
         names = (today if nth == 1 else f"{today}.{nth}" for nth in count(1))
         night: Night = {"name": next(n for n in names if n not in taken), "verdict": "running"}

@@ -43,6 +43,10 @@ def differences(stored: Record, asked: Record) -> list[str]:
     """What stops `asked` from continuing `stored`. More images or ablations do not."""
     if stored["kind"] != asked["kind"]:
         return [f"it was made by `raycap {stored['kind']}`"]
+    if asked["kind"] != "run":
+        old, new = stored["model"], asked["model"]
+        changed = sorted(name for name in old | new if old.get(name) != new.get(name))
+        return [f"{name} was {old.get(name)!r}, now {new.get(name)!r}" for name in changed]
     old, new = (record["spec"] | record["model"] for record in (stored, asked))
     fixed = ["images", "seed", *(name for name in asked["model"] if name != "name")]
     fixed += [name for name in ANNOTATION_FILES if old[name] is not None]

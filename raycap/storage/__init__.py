@@ -57,7 +57,7 @@ def copy_to_disk(location: str, path: Path) -> None:
     """For a file that may be too large to hold."""
     try:
         with path.open("wb") as file:
-            for start in range(0, size(location), PIECE_BYTES):
+            for start in range(0, describe(location).size, PIECE_BYTES):
                 file.write(read_range(location, start, PIECE_BYTES))
     except OSError as error:
         raise StorageError(f"{path}: cannot write ({error.strerror})") from error
@@ -68,8 +68,8 @@ def read_range(location: str, start: int, length: int) -> bytes:
     return _backend(location).read_range(location, start, length)
 
 
-def size(location: str) -> int:
-    return _backend(location).size(location)
+def describe(location: str) -> Entry:
+    return _backend(location).describe(location)
 
 
 def read_if_present(location: str) -> bytes | None:
@@ -82,6 +82,18 @@ def read_if_present(location: str) -> bytes | None:
 def write(location: str, data: bytes, *, only_if_new: bool = False) -> None:
     """The file appears whole or not at all."""
     _backend(location).write(location, data, only_if_new)
+
+
+def exists(location: str) -> bool:
+    try:
+        return bool(describe(location))
+    except NotFound:
+        return False
+
+
+def upload(path: Path, location: str) -> None:
+    """Moves a local file of any size. It appears whole or not at all."""
+    _backend(location).upload(path, location)
 
 
 def delete(location: str) -> None:

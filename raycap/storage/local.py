@@ -37,9 +37,16 @@ class Disk:
             file.seek(start)
             return file.read(length)
 
-    def size(self, location: str) -> int:
+    def describe(self, location: str) -> Entry:
         with _reading(location):
-            return os.path.getsize(location)
+            stat = os.stat(location)
+        return Entry(os.path.basename(location), stat.st_size, str(stat.st_mtime_ns))
+
+    def upload(self, path: Path, location: str) -> None:
+        try:
+            path.replace(location)
+        except OSError as error:
+            raise StorageError(f"{location}: cannot write ({error.strerror})") from error
 
     def write(self, location: str, data: bytes, only_if_new: bool) -> None:
         path = Path(location)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from raycap import storage
 from raycap.errors import RaycapError
+
+T = TypeVar("T")
 
 MOST_THREADS = 32
 # About the processor time of one request. Threads beyond latency over this only fight for the GIL.
@@ -18,16 +20,16 @@ class OverlappedReader:
     def __init__(self) -> None:
         self._pool, self._lanes = ThreadPoolExecutor(MOST_THREADS), MOST_THREADS
 
-    def read(self, locations: Sequence[str]) -> list[bytes | RaycapError]:
-        waiting = iter(list(enumerate(locations)))  # shared by the lanes
-        results: list[bytes | RaycapError] = [b""] * len(locations)
+    def read(self, fetch: Callable[[T], bytes], files: Sequence[T]) -> list[bytes | RaycapError]:
+        waiting = iter(list(enumerate(files)))  # shared by the lanes
+        results: list[bytes | RaycapError] = [b""] * len(files)
         seconds = []
 
         def lane(_: int) -> None:
-            for place, location in waiting:
+            for place, file in waiting:
                 started = time.perf_counter()
                 try:
-                    results[place] = storage.read(location)
+                    results[place] = fetch(file)
                 except RaycapError as error:
                     results[place] = error
                 seconds.append(time.perf_counter() - started)

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import boto3
 import botocore.session
+from boto3.exceptions import S3UploadFailedError
 from botocore import exceptions as boto_errors
 from botocore.config import Config
 from botocore.handlers import add_expect_header
@@ -94,11 +96,21 @@ class S3:
 
         return self._attempt("read", location, get)
 
-    def size(self, location: str) -> int:
+    def describe(self, location: str) -> Entry:
         found = self._attempt(
             "read", location, lambda: self._client.head_object(**_address(location))
         )
-        return found["ContentLength"]
+        return Entry(location.rpartition("/")[2], found["ContentLength"], found["ETag"].strip('"'))
+
+    def upload(self, path: Path, location: str) -> None:
+        def send() -> None:
+            try:
+                self._client.upload_file(str(path), **_address(location))
+            except S3UploadFailedError as error:
+                raise error.__context__ or error from None
+
+        self._attempt("write", location, send)
+        path.unlink()
 
     def write(self, location: str, data: bytes, only_if_new: bool) -> None:
         self.put(location, data, **({"IfNoneMatch": "*"} if only_if_new else {}))

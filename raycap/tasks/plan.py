@@ -51,7 +51,7 @@ class Plan:
                 for ablation in by_category[category]
                 if (rank < noisy if ablation == NOISE else applies(ablation, image))
             ]
-            variants = dict(_keyed(ablations, image, fingerprint, spec.seed))
+            variants = dict(_keyed(ablations, image, fingerprint, spec))
             self.images.append(PlannedImage(image, variants))
 
     def overview(self) -> dict[str, Any]:
@@ -65,16 +65,24 @@ class Plan:
         }
 
 
+def file_key(fingerprint: str, image: ImageRecord) -> str:
+    file = image.file_name, image.file_size, image.version, image.sizes
+    return digest(fingerprint, *file, *["upright"] * image.upright)
+
+
 def _keyed(
-    ablations: list[Ablation], image: ImageRecord, fingerprint: str, seed: int
+    ablations: list[Ablation], image: ImageRecord, fingerprint: str, spec: RunSpec
 ) -> Iterator[tuple[str, Ablation | None]]:
-    image_key = digest(fingerprint, image.file_name, image.file_size, image.version, image.sizes)
+    image_key = file_key(fingerprint, image)
     if not ablations:
         yield image_key + digest(NO_ABLATION), None
     regions: dict[tuple[str, str], str] = {}
     for ablation in ablations:
         if (region := (ablation.region, ablation.category)) not in regions:
-            regions[region] = digest(depends_on(ablation, image, seed))
+            regions[region] = digest(
+                depends_on(ablation, image, spec.seed),
+                *[spec.words_prompt] * (ablation == names.WORDS_IN_PROMPT),
+            )
         yield image_key + digest(ablation.name, regions[region], ablation_code.VERSION), ablation
 
 
@@ -87,10 +95,10 @@ def _resolve_ablations(spec: RunSpec, manifest: Manifest) -> list[Ablation]:
         raise InputError("nothing to hide: give --text or --instances, or --ablations all:blackout")
     ablations = []
     for ablation in map(Ablation.parse, asked):
-        if ablation.region in names.TEXT_REGIONS and not spec.text:
-            raise InputError(f"ablation {ablation.name} needs --text")
-        if ablation.region in ("background", *names.CATEGORY_REGIONS) and not spec.instances:
-            raise InputError(f"ablation {ablation.name} needs --instances")
+        if ablation.region in names.NEED_TEXT and not spec.text:
+            raise InputError(f"ablation {ablation.name} needs --text or --ocr")
+        if ablation.region in names.NEED_OBJECTS and not spec.instances:
+            raise InputError(f"ablation {ablation.name} needs --instances or --detector")
         if not ablation.category:
             ablations.append(ablation)
             continue

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import cv2
 
-from raycap import storage
+from raycap.ablation.names import WORDS_IN_PROMPT
+from raycap.ablation.prompt import with_words
 from raycap.ablation.scene import Scene, Skipped
-from raycap.datasets.images import MAX_FILE_BYTES, BadImage, decode_image
-from raycap.errors import RaycapError
+from raycap.datasets.image_files import ImageReader, Unread, pixels_of
+from raycap.datasets.images import BadImage
 from raycap.metrics.scoring import Scorer
 from raycap.models.engine import Engine
 from raycap.models.interface import Caption, Captioner, Part, Preprocessor, Request, View
-from raycap.schema import Row
+from raycap.schema import ImageRecord, Row
 from raycap.spec import RunSpec
-from raycap.storage.overlapped import OverlappedReader
 from raycap.tasks.job import Job
 from raycap.tasks.variant_files import ORIGINAL, save_variant
 from raycap.tasks.work import Steps
@@ -24,10 +24,11 @@ from raycap.tasks.work import Steps
 
 def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer) -> Steps:
     save_to = spec.out if spec.save_variants else None
+    prompt = partial(with_words, spec.words_prompt, engine.settings.prompt or "")
     return Steps(
         ("ablate", "caption"),
         read=partial(Read, spec.images),
-        prepare=lambda: Ablate(engine.preprocessor(), spec.seed, save_to),
+        prepare=lambda: Ablate(engine.preprocessor(), spec.seed, save_to, prompt),
         model=lambda device, threads: CaptionJobs(engine.captioner(device, threads)),
         score=partial(Score, scorer),
         download=engine.download,
@@ -37,24 +38,26 @@ def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer) -> Steps:
 
 class Read:
     def __init__(self, images: str) -> None:
-        self._images, self._reader = images, OverlappedReader()
+        self._reader = ImageReader(images)
 
     def __call__(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            if job.image.file_size > MAX_FILE_BYTES:
-                job.fail(f"oversized: more than {MAX_FILE_BYTES >> 20} MB", retry=False)
-        jobs = [job for job in jobs if not job.failed]
-        files = self._reader.read([storage.join(self._images, job.image.file_name) for job in jobs])
-        for job, data in zip(jobs, files, strict=True):
-            if isinstance(data, RaycapError):
-                job.fail(f"unreadable: {str(data).rpartition(': ')[2]}", retry=True)
+        for job, data in zip(jobs, self._reader([job.image for job in jobs]), strict=True):
+            if isinstance(data, Unread):
+                job.fail(data.reason, retry=data.retry)
             else:
                 job.data = data
 
 
 class Ablate:
-    def __init__(self, preprocessor: Preprocessor, seed: int, save_to: str | None = None) -> None:
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        seed: int,
+        save_to: str | None = None,
+        prompt: Callable[[ImageRecord], str] | None = None,
+    ) -> None:
         self._preprocessor, self._seed, self._save_to = preprocessor, seed, save_to
+        self._prompt = prompt
         cv2.setNumThreads(1)  # the pool of actors is the parallelism
 
     def __call__(self, jobs: Sequence[Job]) -> None:
@@ -65,7 +68,7 @@ class Ablate:
                 job.fail(str(error), retry=False)
 
     def _ablate(self, job: Job) -> None:
-        scene = Scene(decode_image(job.data, job.image.sizes), job.image, self._seed)
+        scene = Scene(pixels_of(job.data, job.image), job.image, self._seed)
         original, view_of = self._preprocessor.prepare(scene.pixels)
         if self._save_to:
             save_variant(self._save_to, job.image.image_id, ORIGINAL, scene.pixels)
@@ -82,8 +85,11 @@ class Ablate:
                 continue
             if self._save_to:
                 save_variant(self._save_to, job.image.image_id, ablation.name, pixels)
+            prompt = (
+                self._prompt(job.image) if self._prompt and ablation == WORDS_IN_PROMPT else None
+            )
+            views.append(view := view_of(pixels, prompt))
             # Equal parts become one object, which is then sent once.
-            views.append(view := view_of(pixels))
             view.parts.update(
                 {name: parts.setdefault(p.digest, p) for name, p in view.parts.items()}
             )

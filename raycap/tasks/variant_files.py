@@ -8,7 +8,8 @@ from urllib.parse import quote
 from raycap import storage
 from raycap.ablation.names import Ablation
 from raycap.ablation.scene import Scene
-from raycap.datasets.images import decode_image, encode_png
+from raycap.datasets.image_files import pixels_of, read_image
+from raycap.datasets.images import encode_png
 from raycap.errors import InputError
 from raycap.runs.folder import RunFolder
 from raycap.schema import ImageRecord, Pixels
@@ -36,10 +37,10 @@ def delete_variants(folder: RunFolder, rows: list[tuple[str, str]]) -> None:
 
 
 def load_scene(images: str, image: ImageRecord, seed: int) -> Scene:
-    data = storage.read(storage.join(images, image.file_name))
+    data = read_image(images, image)
     if len(data) != image.file_size:
         raise InputError(f"{images}: {image.file_name} has changed since it was captioned")
-    return Scene(decode_image(data, image.sizes), image, seed)
+    return Scene(pixels_of(data, image), image, seed)
 
 
 def save_missing_variants(folder: RunFolder, images: str, seed: int) -> None:

@@ -36,6 +36,8 @@ class Steps:
     prepare: Callable[[], Step]
     model: Callable[[str, int], Step]
     """From a device and a number of threads."""
-    download: Callable[[], None]
+    download: Callable[[], Any]
     score: Callable[[], Step] | None = None
     model_is_remote: bool = False
+    needs_gpu: bool = True
+    """Whether the model could use one."""

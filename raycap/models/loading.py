@@ -1,0 +1,59 @@
+"""Pretrained vision models, loaded whole and made ready for inference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from raycap.errors import InputError, first_line
+from raycap.models.files import ModelFiles
+from raycap.models.linear import speed_up
+
+
+def load_frozen(
+    kind: Any, files: ModelFiles, device: str, dtype: torch.dtype = torch.float32, **options: Any
+) -> Any:
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # it lists the weights of heads that are not wanted
+    folder = None if "state_dict" in options else files.folder(weights=True)
+    try:
+        model, loading = kind.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, **options
+        )
+    except Exception as error:  # safetensors has an error class of its own
+        raise InputError(f"model {files.name}: it does not load ({first_line(error)})") from error
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(f"model {files.name}: its weights lack {missing[0]}")
+    model = model.eval().requires_grad_(False)
+    _fold_batch_norms(model)
+    return speed_up(model.to(device, dtype).to(memory_format=torch.channels_last))
+
+
+def _fold_batch_norms(model: nn.Module) -> None:
+    """A frozen one is only a scale and a shift of the convolution before it."""
+    for layer in list(model.modules()):
+        conv: Any = getattr(layer, "convolution", None)
+        norm: Any = getattr(layer, "normalization", None)
+        if isinstance(conv, nn.Conv2d) and hasattr(norm, "running_var"):
+            statistics = norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5)
+            conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
+                conv.weight, conv.bias, *statistics, norm.weight, norm.bias
+            )
+            layer.normalization = nn.Identity()
+
+
+def normalized(tiles: Any, files: ModelFiles, like: Any) -> torch.Tensor:
+    """uint8 [n, height, width, 3] as the input of the model `like`."""
+    stated = files.read("preprocessor_config.json")
+    mean, std = (
+        torch.tensor(stated.get(k, 0.5)).to(like.device) for k in ("image_mean", "image_std")
+    )
+    pixels = (torch.from_numpy(tiles).to(like.device) / 255 - mean) / std
+    return pixels.permute(0, 3, 1, 2).to(like.dtype)

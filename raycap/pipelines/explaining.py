@@ -1,0 +1,44 @@
+"""`raycap explain`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from raycap import storage
+from raycap.ablation.names import Ablation
+from raycap.datasets.image_files import load_photo
+from raycap.models.detector import Detector, resolve_detector
+from raycap.models.engine import own_device
+from raycap.models.loaded import Loaded
+from raycap.models.local_engine import resolve_local
+from raycap.report.explanation import explanation_page, explanation_png
+from raycap.settings import CONFIDENT
+from raycap.spec import ExplainSpec, load_spec
+from raycap.tasks import explain as explaining
+
+
+def explain(image: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+    """Writes a page and a PNG to `out`. Returns them, and each word's drop by region."""
+    spec = load_spec(ExplainSpec, None, options | {"image": image})
+    fill, pixels = Ablation.parse(f"background:{spec.fill}"), load_photo(spec.image)
+    engine, device = resolve_local(spec.caption_settings), own_device(spec.device)
+    if spec.by == "objects":
+        detected = Detector(resolve_detector(spec.detector), device).detect(pixels, CONFIDENT)
+        regions = explaining.objects(pixels, detected[: spec.regions])
+    else:
+        regions = getattr(explaining, spec.by)(pixels, spec.regions)
+    model = Loaded(engine, device)
+    found = explaining.explain(model, pixels, model.captions([pixels])[0], regions, fill)
+
+    name = spec.image.rpartition("/")[2]
+    kind = "model-labelled objects" if spec.by == "objects" else spec.by
+    method = f"{engine.settings.model}, with {fill.fill_name} on each of {len(regions)} {kind}"
+    page, png = (storage.join(spec.out, f"{name}.explained.{end}") for end in ("html", "png"))
+    storage.write(page, explanation_page(pixels, found, name, method))
+    storage.write(png, explanation_png(pixels, found))
+    words = [
+        {"word": word, "drops": dict(zip(found.regions, drops.tolist(), strict=True))}
+        for word, drops in zip(found.words, found.drops, strict=True)
+    ]
+    return {"caption": found.caption, "words": words, "page": page, "png": png}

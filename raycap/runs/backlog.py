@@ -1,0 +1,75 @@
+"""Brings a folder's stored rows in line with the keys that a job wants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycap.runs.folder import RESULTS, SUPERSEDED, RunFolder, parquet_bytes
+
+
+@dataclass
+class Backlog:
+    missing: set[str]
+    """The keys of the rows still to make."""
+    kept: int = 0
+    reused: int = 0
+    superseded: int = 0
+    changed: bool = False
+    """Whether any stored file was altered."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"kept": self.kept, "reused": self.reused, "made": len(self.missing)}
+
+
+def find_backlog(
+    folder: RunFolder,
+    keys: Iterable[str],
+    schema: pa.Schema,
+    reuse: Sequence[RunFolder] = (),
+    *,
+    refresh: Callable[[pa.Table], pa.Table] = lambda rows: rows,
+    on_shard: Callable[[pa.Table], None] = lambda _: None,
+    on_stale: Callable[[pa.Table], None] = lambda _: None,
+) -> Backlog:
+    """No result is thrown away: a row that is no longer wanted moves to `superseded/`."""
+    backlog = Backlog(set(keys))
+    for name, shard in folder.shards():
+        on_shard(shard)
+        wanted = _take_wanted(shard, backlog.missing)
+        current = refresh(shard.filter(wanted))
+        backlog.kept += len(current)
+        if current.equals(shard) and current.schema.metadata == shard.schema.metadata:
+            continue
+        backlog.changed = True
+        if len(stale := shard.filter(pc.invert(wanted)).filter(pc.field("status") != "error")):
+            folder.add_shard(stale, SUPERSEDED)
+            backlog.superseded += len(stale)
+            on_stale(stale)
+        folder.write(name, parquet_bytes(current))
+    if not folder.shard_names():
+        folder.add_shard(schema.empty_table())  # so that the folder opens at once
+
+    others = [(run, kind) for run in reuse for kind in (RESULTS, SUPERSEDED)]
+    for source, kind in [(folder, SUPERSEDED), *others]:
+        for _, shard in source.shards(kind) if backlog.missing else ():
+            on_shard(shard)
+            if len(found := shard.filter(_take_wanted(shard, backlog.missing))):
+                folder.add_shard(refresh(found))
+                backlog.reused += len(found)
+                backlog.changed = True
+    return backlog
+
+
+def _take_wanted(shard: pa.Table, missing: set[str]) -> pa.Array:
+    """Marks the rows that fill a gap, and closes those gaps."""
+    wanted = []
+    for key, retry in zip(shard["key"].to_pylist(), shard["retry"].to_pylist(), strict=True):
+        wanted.append(key in missing and not retry)
+        if wanted[-1]:
+            missing.remove(key)
+    return pa.array(wanted, pa.bool_())

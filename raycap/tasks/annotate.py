@@ -1,0 +1,72 @@
+"""Finds each image's text and objects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pycocotools import mask as coco_mask
+
+from raycap.models.detector import Detector
+from raycap.models.files import ModelFiles
+from raycap.models.ocr import TextReader
+from raycap.schema import ImageRecord, item_schema
+from raycap.tasks.items import Item, one_by_one
+from raycap.tasks.plan import file_key
+from raycap.tasks.work import Step
+
+_NUMBERS, _TEXT, _SCORE = pa.list_(pa.float64()), pa.string(), pa.float64()
+SCHEMA = item_schema(
+    file_name=_TEXT,
+    width=pa.int32(),
+    height=pa.int32(),
+    upright=pa.bool_(),
+    lines=pa.list_(
+        pa.struct({"text": _TEXT, "score": _SCORE, "box": _NUMBERS, "outline": _NUMBERS})
+    ),
+    objects=pa.list_(pa.struct({"label": _TEXT, "score": _SCORE, "box": _NUMBERS, "rle": _TEXT})),
+)
+
+
+def annotation_items(images: Sequence[ImageRecord], fingerprint: str) -> list[Item]:
+    items = []
+    for image in images:
+        bare = ImageRecord("", image.file_name, image.file_size, image.version, image.sizes)
+        bare.member, bare.upright = image.member, image.upright
+        row = {"key": file_key(fingerprint, image), "file_name": image.file_name}
+        items.append(Item([bare], [row | {"upright": image.upright or not image.sizes}]))
+    return items
+
+
+def find_text(threads: int = 1) -> Step:
+    reader = TextReader(threads)
+
+    def read(item: Item) -> None:
+        item.rows[0]["height"], item.rows[0]["width"] = item.photo.shape[:2]
+        item.rows[0]["lines"] = [
+            {"text": line.text, "score": line.score, "box": line.box}
+            | {"outline": line.corners.round(1).ravel().tolist()}
+            for line in reader.read(item.photo)
+        ]
+
+    return one_by_one(read)
+
+
+def find_objects(files: ModelFiles, threshold: float, device: str, threads: int) -> Step:
+    detector = Detector(files, device, threads)
+
+    def detect(item: Item) -> None:
+        item.rows[0]["height"], item.rows[0]["width"] = item.photo.shape[:2]
+        item.rows[0]["objects"] = [
+            {"label": label, "score": score, "box": box, "rle": _run_lengths(mask)}
+            for label, score, box, mask in detector.detect(item.photo, threshold)
+        ]
+
+    return one_by_one(detect)
+
+
+def _run_lengths(mask: np.ndarray | None) -> str | None:
+    if mask is None:
+        return None
+    return coco_mask.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()

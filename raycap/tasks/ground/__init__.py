@@ -1,0 +1,1 @@
+"""Finds the region that a phrase names, and describes a region."""

@@ -1,0 +1,1 @@
+"""Tells a story over a sequence of photos."""

@@ -1,0 +1,1 @@
+"""The explorer: a page and an API on Ray Serve."""

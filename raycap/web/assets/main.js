@@ -1,0 +1,24 @@
+import { showHistory } from "./history.js";
+import { showRuns } from "./runs.js";
+import { $, announcing, api, onSubmit } from "./shared.js";
+
+const LOADERS = { history: showHistory, runs: showRuns };
+
+function route() {
+  const asked = location.hash.slice(1);
+  const view = Object.hasOwn(LOADERS, asked) ? asked : "photo";
+  for (const section of document.querySelectorAll("section")) section.hidden = section.id !== `${view}-view`;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
+  if (view !== "photo") announcing("Loading…", () => LOADERS[view]());
+}
+
+onSubmit("sign-in", ({ token }) =>
+  announcing("", async () => {
+    await api("sign-in", "POST", { token: token.value });
+    $("sign-in").hidden = true;
+    route();
+  }),
+);
+window.onhashchange = route;
+route();
+api("runs").catch(() => {}); // shows the sign-in form, if the server has a token

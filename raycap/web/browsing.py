@@ -1,0 +1,111 @@
+"""A finished run in memory, to be filtered, sorted and paged."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, ConfigDict, Field
+
+from raycap.errors import InputError, suggest
+from raycap.report.gallery import MAX_CAPTION, mark_changes, pictures_of
+from raycap.runs.folder import MANIFEST_FILE, RunFolder, image_record
+from raycap.schema import METRIC_TYPES, Pixels
+from raycap.tasks.variant_files import load_scene
+from raycap.words import words
+
+LABELS = ["image_id", "file_name", "group", "ablation", "original", "ablated"]
+PAGE_ROWS = 20
+
+
+class Selection(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    group: str = ""
+    ablation: str = ""
+    word: str = Field("", max_length=200, description="Whole words, in either caption.")
+    metric: str = Field("jaccard", description="The one that `least` and `most` bound.")
+    least: float | None = None
+    most: float | None = None
+    sort: str = Field("jaccard", description="A metric, or image_id, group or ablation.")
+    descending: bool = False
+    page: int = Field(0, ge=0, le=10**9)
+
+
+class BrowsedRun:
+    def __init__(self, location: str) -> None:
+        folder = RunFolder.open(location)
+        self._spec = folder.study_record()["spec"]
+        numbers = [*METRIC_TYPES, "area"]
+        rows = folder.table([*LABELS, *numbers, "status"]).filter(pc.field("status") == "ok")
+        self._rows = rows.sort_by([(name, "ascending") for name in ("image_id", "ablation")])
+        self._metrics = [name for name in numbers if rows[name].null_count < len(rows)]
+        self._keys = {n: self._rows[n].cast(pa.float64()).to_numpy() for n in self._metrics}
+        for name in ("image_id", "group", "ablation"):
+            self._keys[name] = (
+                pc.rank(self._rows[name], tiebreaker="dense").to_numpy().astype(float)
+            )
+        self._manifest = folder.read_table(MANIFEST_FILE) if self._spec.get("images") else None
+        self._order = lru_cache(maxsize=8)(self._select)
+        self.facts = {
+            "name": location.rpartition("/")[2],
+            "rows": len(rows),
+            "metrics": self._metrics,
+            "has_images": self._manifest is not None,
+            **{
+                f"{name}s": sorted(rows[name].unique().to_pylist())
+                for name in ("group", "ablation")
+            },
+        }
+
+    def page(self, asked: Selection) -> dict[str, Any]:
+        order = self._order(asked.model_copy(update={"page": 0}))
+        found = []
+        for number in order[asked.page * PAGE_ROWS :][:PAGE_ROWS].tolist():
+            (row,) = self._rows.slice(number, 1).select([*LABELS, *self._metrics]).to_pylist()
+            marked = mark_changes(row["original"][:MAX_CAPTION], row["ablated"][:MAX_CAPTION])
+            found.append(row | {"number": number, "marked": marked})
+        return {"total": len(order), "page_rows": PAGE_ROWS, "rows": found}
+
+    def pictures(self, number: int) -> tuple[Pixels, ...]:
+        """The original and the variant, made again from the run's images."""
+        if self._manifest is None or not 0 <= number < len(self._rows):
+            raise InputError("This row has no pictures.")
+        place = pc.index(self._manifest["image_id"], self._rows["image_id"][number]).as_py()
+        image = image_record(self._manifest.slice(place, 1).to_pylist()[0])
+        scene = load_scene(self._spec["images"], image, self._spec["seed"])
+        return pictures_of(scene, self._rows["ablation"][number].as_py())
+
+    def _select(self, asked: Selection) -> np.ndarray:
+        kept = np.ones(len(self._rows), bool)
+        for name in ("group", "ablation"):
+            if wanted := getattr(asked, name):
+                kept &= pc.equal(self._rows[name], wanted).to_numpy()
+        if asked.least is not None:
+            kept &= self._key(asked.metric) >= asked.least
+        if asked.most is not None:
+            kept &= self._key(asked.metric) <= asked.most
+        if asked.word.strip():
+            kept &= self._saying(words(asked.word))
+        numbers = np.flatnonzero(kept)
+        key = self._key(asked.sort)[numbers]
+        return numbers[np.argsort(-key if asked.descending else key, kind="stable")]
+
+    def _key(self, name: str) -> np.ndarray:
+        if name not in self._keys:
+            raise InputError(f"This run has no {name!r}; {suggest(name, self._keys)}")
+        return self._keys[name]
+
+    def _saying(self, said: list[str]) -> np.ndarray:
+        if not said:
+            return np.zeros(len(self._rows), bool)
+        gap = r"[^\pL\pN]"  # words are letters and digits alone, so none needs escaping
+        pattern = f"(?i)(?:^|{gap}){f'{gap}+'.join(said)}(?:$|{gap})"
+        with ThreadPoolExecutor(2) as pool:
+            columns = self._rows["original"], self._rows["ablated"]
+            found = pool.map(lambda column: pc.match_substring_regex(column, pattern), columns)
+            return pc.or_(*found).to_numpy()
