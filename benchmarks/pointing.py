@@ -47,9 +47,7 @@ def main():
         chances.append(is_on.mean())
         if len(hits) == args.images:
             break
-    print(
-        f"{sum(hits)} of {len(hits)} on the object; a random cell is {np.mean(chances):.0%} of the time"
-    )
+    print(f"{sum(hits)} of {len(hits)} on the object; by chance, {np.mean(chances):.0%}")
     checks.at_least("times chance", np.mean(hits) / np.mean(chances), 2)
     checks.finish()
 

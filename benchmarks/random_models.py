@@ -32,7 +32,7 @@ SMOLVLM_256M = {
     "scale_factor": 4,
 }
 TINY_GPT2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25}
-WIDE = {"initializer_range": 0.05}
+WIDE = {"initializer_range": 0.1}
 FULL_SIZE = {
     "idefics3": SMOLVLM_256M,
     "blip": {

@@ -13,8 +13,9 @@ from raycap.report.gallery import PICTURE_BYTES
 ROWS, ABLATIONS = 1_000_000, 10
 
 
-def main():
-    pairs = pd.read_csv(parser(__doc__).parse_args().data / "study-2016" / "text_pairs.csv.gz")
+def write_large_run(data, out):
+    """Returns what scoring it took."""
+    pairs = pd.read_csv(data / "study-2016" / "text_pairs.csv.gz")
     rows = pairs[["original", "ablated"]].sample(ROWS, replace=True, random_state=0)
     image, kind = np.divmod(np.arange(ROWS), ABLATIONS)
     fills = ("blackout", "gaussian", "median")
@@ -25,11 +26,14 @@ def main():
         group=np.array(["A", "B", "C"])[image % 3],
         area=(1 + image % 97) / 1000,
     )
-    checks = Checks()
+    rows.to_parquet(source := out.with_name("pairs.parquet"))
+    return measure([*RAYCAP, "score", source, "--out", out, "--metrics", "jaccard"])
+
+
+def main():
+    data, checks = parser(__doc__).parse_args().data, Checks()
     with tempfile.TemporaryDirectory() as scratch:
-        rows.to_parquet(source := Path(scratch, "pairs.parquet"))
-        out = Path(scratch, "out")
-        scoring = measure([*RAYCAP, "score", source, "--out", out, "--metrics", "jaccard"])
+        scoring = write_large_run(data, out := Path(scratch, "out"))
         again = measure([*RAYCAP, "report", out], every=1)
         size = (out / "report.html").stat().st_size
     print(f"score {scoring.seconds:.0f} s; report {again.seconds:.0f} s, {again.driver_gb:.1f} GB")

@@ -3,9 +3,9 @@
 #   raycap submit jobs/nightly.yaml --address http://127.0.0.1:8265
 job: nightly
 model: HuggingFaceTB/SmolVLM-256M-Instruct  # its revision is looked up each night
-images: s3://YOUR-BUCKET/data/val2017
-instances: s3://YOUR-BUCKET/data/annotations/instances_val2017.json
-captions: s3://YOUR-BUCKET/data/annotations/captions_val2017.json
+images: s3://YOUR-BUCKET/data/val2017.zip
+instances: s3://YOUR-BUCKET/data/annotations_trainval2017.zip
+captions: s3://YOUR-BUCKET/data/annotations_trainval2017.zip
 out: s3://YOUR-BUCKET/results/nightly  # the history, the trend page, and a run for each night
 limit: 2000
 

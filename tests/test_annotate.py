@@ -92,10 +92,10 @@ def test_a_segmenter_gives_masks_which_never_mix_with_boxes(tmp_path):
     backbone = tf.ResNetConfig(depths=[1] * 4, hidden_sizes=[32] * 4, out_indices=[1, 2, 3, 4])
     sizes = {"encoder_layers": 1, "decoder_layers": 2, "num_queries": 4, "init_std": 0.5}
     config = tf.Mask2FormerConfig(backbone_config=backbone, id2label={0: "cat", 1: "dog"}, **sizes)
-    tf.Mask2FormerForUniversalSegmentation(config).save_pretrained(tmp_path)
-    tf.Mask2FormerImageProcessorPil(size={"height": 64, "width": 64}).save_pretrained(tmp_path)
+    tf.Mask2FormerForUniversalSegmentation(config).save_pretrained(model := tmp_path / "model")
+    tf.Mask2FormerImageProcessorPil(size={"height": 64, "width": 64}).save_pretrained(model)
     files, item = (
-        resolve_detector(str(tmp_path)),
+        resolve_detector(str(model)),
         Item([], [{"file_name": "a.png", "upright": True}]),
     )
     item.photos = [photo(1)]

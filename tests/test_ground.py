@@ -12,10 +12,13 @@ import raycap
 from benchmarks.random_models import save_tiny
 from raycap.analysis.grounding import recalls
 from raycap.datasets.referring import read_referring
+from raycap.models.files import ModelFiles
 from raycap.models.loaded import Loaded
 from raycap.models.local_engine import resolve_local
+from raycap.models.siglip import Siglip
+from raycap.models.small.design import squashed
 from raycap.schema import ImageRecord
-from raycap.settings import CaptionSettings
+from raycap.settings import SIGLIP, CaptionSettings
 from raycap.tasks.ground.phrases import is_plural, position_scores, subject
 from tests.helpers import photo
 
@@ -147,3 +150,19 @@ def test_the_real_default_finds_things_and_bad_queries_are_rows(local_ray, tmp_p
     assert summary["recall"][0]["r1"]["value"] == 1 and summary["rows"] == {"ok": 3, "error": 4}
     assert {"an empty query", "no such image", "a box with no area"} < summary["errors"].keys()
     assert "<b>a cup" not in Path(tmp_path, "out/report.html").read_text()
+
+
+def test_siglip_gives_the_vectors_of_transformers():
+    import torch
+    from transformers import AutoProcessor, SiglipModel
+
+    ours, tile = Siglip(ModelFiles.resolve(SIGLIP), "cpu"), squashed(photos.chelsea(), 224)
+    inputs = AutoProcessor.from_pretrained(SIGLIP, backend="pil")(
+        text=["a cat"], images=[tile], padding="max_length", return_tensors="pt"
+    )
+    with torch.no_grad():
+        stock = SiglipModel.from_pretrained(SIGLIP)(inputs["input_ids"], inputs["pixel_values"])
+    patches, whole = ours.see(tile[None])
+    torch.testing.assert_close(ours.read(["A cat"]), stock.text_embeds, atol=1e-4, rtol=0)
+    for found in (whole, ours.pool(patches[0], np.ones((1, 196)))):
+        torch.testing.assert_close(found / found.norm(), stock.image_embeds, atol=1e-4, rtol=0)

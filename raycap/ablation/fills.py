@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from raycap.ablation.names import TEXT_REGIONS, Ablation
 from raycap.ablation.regions import Region
 from raycap.schema import Pixels
+
+if TYPE_CHECKING:
+    from raycap.ablation.names import Ablation
 
 # The kernels of the 2016 study, for images of up to 640 px.
 REFERENCE_SIDE = 640
@@ -33,10 +36,8 @@ def apply_fill(pixels: Pixels, region: Region, ablation: Ablation) -> Pixels:
         for rectangle, kernel in _windows(region, ablation, scale_of(pixels)):
             _filter_window(pixels, variant, mask, rectangle, kernel, FILTERS[ablation.fill])
     else:
-        # Before inpainting too, so that nothing of what is hidden can show through.
-        cv2.copyTo(np.zeros_like(pixels), mask, variant)
-        if ablation.fill == "inpaint":
-            cv2.copyTo(cv2.inpaint(variant, mask, INPAINT_RADIUS, cv2.INPAINT_TELEA), mask, variant)
+        cv2.copyTo(np.zeros_like(pixels), mask, variant)  # so that nothing hidden can show through
+        cv2.copyTo(PAINTS[ablation.fill](variant, mask), mask, variant)
     return variant
 
 
@@ -55,12 +56,19 @@ def _median(pixels: Pixels, kernel: int) -> Pixels:
 
 Filter = Callable[[Pixels, int], Pixels]
 FILTERS: dict[str, Filter] = {"gaussian": _gaussian, "median": _median}
+"""Fills that take a kernel's size."""
+PAINTS: dict[str, Callable[[Pixels, np.ndarray], Pixels]] = {
+    "blackout": lambda blacked, _: blacked,
+    "inpaint": lambda blacked, mask: cv2.inpaint(blacked, mask, INPAINT_RADIUS, cv2.INPAINT_TELEA),
+}
+"""Fills that see the image with the region blacked out, and its mask."""
+FILLS = sorted(FILTERS | PAINTS)
 Rectangle = tuple[int, int, int, int]
 
 
 def _windows(region: Region, ablation: Ablation, scale: float) -> list[tuple[Rectangle, int]]:
     """The rectangles to filter, each with its kernel. Filtering only these is much quicker."""
-    is_large = ablation.fill == "median" and ablation.region not in TEXT_REGIONS
+    is_large = ablation.fill == "median" and not ablation.is_on_text
     kernel = int((LARGE_MEDIAN if is_large else SMALL_KERNEL) * scale) | 1
     rectangles = region.rectangles.tolist()
     if ablation.size == "auto":

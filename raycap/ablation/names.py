@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from raycap.ablation.fills import FILLS, FILTERS
 from raycap.errors import InputError, suggest
 
 REGIONS = ("text", "background", "keep", "object", "all", "shifted")
 TEXT_REGIONS = ("text", "shifted")
 CATEGORY_REGIONS = ("keep", "object")
 NEED_TEXT, NEED_OBJECTS = (*TEXT_REGIONS, "prompt"), ("background", *CATEGORY_REGIONS)
-FILLS = ("blackout", "gaussian", "median", "inpaint")
-SIZED_FILLS = ("gaussian", "median")
 MAX_KERNEL = 1001
 EVERY_CATEGORY = "*"
 
@@ -30,6 +29,10 @@ class Ablation:
             return "noise"
         category = f"={self.category}" if self.category else ""
         return f"{self.region}{category}:{self.fill_name}"
+
+    @property
+    def is_on_text(self) -> bool:
+        return self.region in TEXT_REGIONS
 
     @property
     def fill_name(self) -> str:
@@ -59,7 +62,7 @@ class Ablation:
             )
         if (region, fill) == ("all", "inpaint"):
             raise refuse("it leaves no pixel to paint from")
-        if size and fill not in SIZED_FILLS:
+        if size and fill not in FILTERS:
             raise refuse(f"{fill} takes no size")
         if size == "auto" and region not in TEXT_REGIONS:
             raise refuse("auto follows the height of text boxes; give a size in pixels")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raycap.metrics.scoring import METRIC_COLUMNS, METRICS
 from raycap.runs.folder import RunFolder
-from raycap.schema import METRIC_TYPES, NO_ABLATION
+from raycap.schema import NO_ABLATION
 
 ALL_GROUPS = "all"
 NOISE = "noise"
 CONTROLS = "^(noise$|shifted:|prompt:)"
 """The rows that hide nothing under study."""
 LABELS = ["image_id", "group", "ablation", "status"]
-NUMBERS = ["area", "truncated", "identical", "outside_boxes", *METRIC_TYPES]
+NUMBERS = ["area", "truncated", "identical", "outside_boxes", *METRIC_COLUMNS]
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
-PERFECT = {"jaccard": 1.0, "embedding": 1.0, "tree_lstm": 5.0}
+PERFECT = {name: metric.perfect for name, metric in METRICS.items() if metric.perfect}
 EXAMPLES = 5
 
 
@@ -38,7 +40,7 @@ class Measurements:
         examples: dict[tuple[str, str, str], list[str]] = {}
         for _, shard in folder.shards():
             columns = {name: shard[name].dictionary_encode() for name in LABELS}
-            columns |= {name: shard[name].cast(pa.float64()) for name in NUMBERS}
+            columns |= as_numbers(shard, NUMBERS)
             columns["original"] = pa.array(hash_texts(shard["original"]))
             tables.append(pa.table(columns))
             troubled = shard.filter(pc.field("status") != "ok")
@@ -63,12 +65,18 @@ class Measurements:
         return self.rows[(self.rows["status"] == "ok") & (self.rows["ablation"] != NO_ABLATION)]
 
 
+def as_numbers(shard: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
+    """A metric that is newer than the shard is all null."""
+    absent = pa.nulls(len(shard))
+    return {n: (shard[n] if n in shard.column_names else absent).cast(pa.float64()) for n in names}
+
+
 def hash_texts(texts: pa.ChunkedArray) -> np.ndarray:
     return pd.util.hash_array(texts.fill_null("").to_numpy(zero_copy_only=False))
 
 
 def metrics_in(rows: pd.DataFrame) -> list[str]:
-    return [name for name in METRIC_TYPES if name in rows and rows[name].notna().any()]
+    return [name for name in METRIC_COLUMNS if name in rows and rows[name].notna().any()]
 
 
 def disturbance(rows: pd.DataFrame, metric: str) -> pd.Series:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from raycap.analysis.effects import paired
 from raycap.analysis.hallucination import Reliance, Truth
 from raycap.analysis.language import phrases_for, split_ablation, training_priors
-from raycap.analysis.measurements import control_of, is_control, metrics_in
+from raycap.analysis.measurements import as_numbers, control_of, is_control, metrics_in
 from raycap.analysis.object_names import ObjectNames
 from raycap.metrics.ngrams import (
     Comparison,
@@ -25,9 +25,10 @@ from raycap.metrics.ngrams import (
     Sentences,
     bleu_of_sums,
 )
+from raycap.metrics.scoring import METRIC_COLUMNS
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
-from raycap.schema import METRIC_TYPES, NO_ABLATION, ImageRecord
+from raycap.schema import NO_ABLATION, ImageRecord
 from raycap.words import words
 
 QUALITY, HEALTH = "caption quality", "caption health"
@@ -59,7 +60,7 @@ class Outcome:
             ids, cut = (known[name].to_pylist() for name in ("image_id", "original_truncated"))
             found.truncated.update(zip(ids, cut, strict=True))
             ok = shard.filter((pc.field("status") == "ok") & (pc.field("ablation") != NO_ABLATION))
-            numbers = {name: ok[name].cast(pa.float64()) for name in [*METRIC_TYPES, "area"]}
+            numbers = as_numbers(ok, [*METRIC_COLUMNS, "area"])
             tables.append(pa.table({n: ok[n] for n in ("image_id", "ablation", "group")} | numbers))
             cues = ok.filter(pc.match_substring_regex(pc.field("ablation"), CUE_ABLATIONS))
             for row in cues.select(["ablation", "image_id", "ablated"]).to_pylist():

@@ -1,4 +1,4 @@
-"""The metrics of a row, by name. A new metric is an entry in METRICS and a column in the schema."""
+"""The metrics of a row, by name. A new metric is one entry in METRICS."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raycap.errors import InputError, suggest
 from raycap.metrics.ngrams import Comparison, DocumentFrequencies, References, Sentences
 from raycap.models import locations
+from raycap.schema import METRIC_TYPES
 from raycap.seeding import digest
 from raycap.words import words
 
@@ -88,6 +90,8 @@ class Metric:
     compute: Callable[[Scorer, Captions, Captions, Sequence[Captions]], Any]
     signature: Callable[[], str]
     needs_references: bool = False
+    perfect: float | None = None
+    """What equal captions score, for a metric in which more means more alike."""
 
 
 def _loss_against_references(
@@ -103,16 +107,23 @@ def _loss_against_references(
 
 METRICS = {
     "changed": Metric(lambda _, a, b, __: list(map(str.__ne__, a, b)), lambda: "exact text"),
-    "jaccard": Metric(lambda _, a, b, __: list(map(jaccard, a, b)), lambda: "2016 stop list"),
+    "jaccard": Metric(
+        lambda _, a, b, __: list(map(jaccard, a, b)), lambda: "2016 stop list", perfect=1
+    ),
     "embedding": Metric(
-        lambda scorer, a, b, _: scorer.embedder.cosines(a, b), locations.embedding_signature
+        lambda scorer, a, b, _: scorer.embedder.cosines(a, b),
+        locations.embedding_signature,
+        perfect=1,
     ),
     "tree_lstm": Metric(
-        lambda scorer, a, b, _: scorer.relatedness.scores(a, b), locations.tree_lstm_signature
+        lambda scorer, a, b, _: scorer.relatedness.scores(a, b),
+        locations.tree_lstm_signature,
+        perfect=5,
     ),
     "bleu_diff": _loss_against_references(lambda _, c: c.sentence_bleu(), "ptb|add-one BLEU-4"),
     "cider_diff": _loss_against_references(lambda s, c: c.cider(s.frequencies), "ptb|CIDEr-D"),
 }
+METRIC_COLUMNS = METRIC_TYPES | {name: pa.float64() for name in METRICS if name not in METRIC_TYPES}
 ALWAYS = ("changed", "jaccard")
 
 

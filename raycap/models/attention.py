@@ -30,6 +30,9 @@ def attend_to_all(qkv: Tensor) -> Tensor:
     if not _is_worth_it(qkv, patches):
         attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
         return attended.transpose(1, 2).flatten(2)
+    if qkv.dtype == torch.bfloat16 and patches <= 2 * LONG:  # its batched product is oneDNN's too
+        query, key, value = qkv.permute(2, 0, 3, 1, 4).contiguous()
+        return ((query * head_dim**-0.5 @ key.mT).softmax(-1) @ value).transpose(1, 2).flatten(2)
     attended = qkv.new_empty(images, patches, heads, head_dim)
     for image in range(images):
         for head in range(heads):

@@ -50,6 +50,7 @@ def labels_of(files: ModelFiles) -> dict[int, str]:
 def load_detector(files: ModelFiles, device: str, **options: Any) -> Any:
     import transformers
 
+    from raycap.models.linear import speed_up
     from raycap.models.loading import load_frozen
 
     if not (kind := getattr(transformers, _class_name(files), None)):
@@ -57,7 +58,7 @@ def load_detector(files: ModelFiles, device: str, **options: Any) -> Any:
     config = files.read("config.json")
     if config.get("backbone") in ("resnet50", "resnet101") and not config.get("dilation"):
         options |= _without_timm(kind, config, files)
-    return load_frozen(kind, files, device, **options)
+    return speed_up(load_frozen(kind, files, device, **options))
 
 
 def _without_timm(kind: Any, config: dict[str, Any], files: ModelFiles) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from torch import nn
 
 from raycap.errors import InputError, first_line
 from raycap.models.files import ModelFiles
-from raycap.models.linear import speed_up
 
 
 def load_frozen(
@@ -33,7 +32,7 @@ def load_frozen(
         raise InputError(f"model {files.name}: its weights lack {missing[0]}")
     model = model.eval().requires_grad_(False)
     _fold_batch_norms(model)
-    return speed_up(model.to(device, dtype).to(memory_format=torch.channels_last))
+    return model.to(device, dtype).to(memory_format=torch.channels_last)
 
 
 def _fold_batch_norms(model: nn.Module) -> None:

@@ -10,12 +10,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from raycap.models.files import fetch
+from raycap.models.locations import SENTENCE_ENCODER
+from raycap.models.spelling import Speller
 from raycap.schema import Pixels
 
 # Scene text is small, and is found better on an enlarged image.
 LONG_SIDE, MOST_ENLARGEMENT, LARGEST_SIDE = 1280, 4, 1920
 LEAST_SIDE = 64
-LEAST_SCORE, LEAST_BOX_SCORE = 0.7, 0.4
+DETECTION = {"Det.thresh": 0.15, "Det.box_thresh": 0.25, "Det.limit_side_len": LEAST_SIDE}
+# Doubtful lines are kept only in an image that surely has text.
+LEAST_SCORE, SURE_SCORE, SURE_LENGTH = 0.5, 0.85, 3
+# Part of every row's key. Raise it with any change to what is read.
+VERSION = 1
 
 
 class Line(NamedTuple):
@@ -31,8 +38,12 @@ class Line(NamedTuple):
 
 
 def ocr_signature() -> str:
-    settings = f"{LONG_SIDE} px, scores over {LEAST_BOX_SCORE} and {LEAST_SCORE}"
-    return f"RapidOCR {metadata.version('rapidocr')} ({settings})"
+    return f"RapidOCR {metadata.version('rapidocr')} (settings {VERSION})"
+
+
+def english_words() -> list[str]:
+    """The sentence encoder's vocabulary, which raycap has at hand anyway."""
+    return (fetch(SENTENCE_ENCODER, weights=False) / "vocab.txt").read_text("utf-8").split()
 
 
 class TextReader:
@@ -40,35 +51,51 @@ class TextReader:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to Microsoft otherwise
         from rapidocr import RapidOCR
 
-        settings = {
-            "Global.log_level": "critical",
-            "Global.use_cls": False,  # it turns more lines over than are upside down
-            "Global.text_score": LEAST_SCORE,
-            "Det.box_thresh": LEAST_BOX_SCORE,
-            "Det.limit_side_len": LEAST_SIDE,
-            "EngineConfig.onnxruntime.intra_op_num_threads": threads or -1,
-        }
-        self._ocr = RapidOCR(params=settings)
+        settings = {"Global.log_level": "critical", **DETECTION}
+        settings["EngineConfig.onnxruntime.intra_op_num_threads"] = threads or -1
+        ocr = RapidOCR(params=settings)
+        self._finder, self._recognizer = ocr._load_det_model(), ocr._load_rec_model()
+        characters = self._recognizer.postprocess_op.character
+        self._speller = Speller(english_words(), {c: n for n, c in enumerate(characters)})
 
     def read(self, pixels: Pixels) -> list[Line]:
         enlarged, scale = _enlarged(pixels)
-        found = self._ocr(enlarged, use_det=True)
-        if not getattr(found, "txts", None):
+        if (outlines := self._finder(enlarged).boxes) is None:
             return []
-        size = pixels.shape[1::-1]
-        return [
-            Line((corners.astype(float) / scale).clip(0, size), text.strip(), float(score))
-            for corners, text, score in zip(found.boxes, found.txts, found.scores, strict=True)
-            if sum(map(str.isalnum, text)) > 1  # a lone character is mostly a shape
-        ]
+        places = (
+            (outline.astype(float) / scale).clip(0, pixels.shape[1::-1]) for outline in outlines
+        )
+        lines = [Line(corners, *self._recognize(enlarged, corners * scale)) for corners in places]
+        # A lone character is mostly a shape.
+        lines = [line for line in lines if line.score > LEAST_SCORE and _letters(line.text) > 1]
+        is_sure = (x.score > SURE_SCORE and _letters(x.text) >= SURE_LENGTH for x in lines)
+        return lines if any(is_sure) else []
 
     def reread(self, pixels: Pixels, lines: Sequence[Line]) -> list[str]:
         """What is now in these lines' places, however unsure the reader is of it."""
+        enlarged, scale = _enlarged(pixels)
+        return [self._recognize(enlarged, line.corners * scale)[0] for line in lines]
+
+    def _recognize(self, image: np.ndarray, corners: np.ndarray) -> tuple[str, float]:
         from rapidocr.utils.process_img import get_rotate_crop_image
 
-        enlarged, scale = _enlarged(pixels)
-        crops = (get_rotate_crop_image(enlarged, (x.corners * scale).astype("f")) for x in lines)
-        return [" ".join(self._ocr.recognize_txt([crop]).txts) for crop in crops]
+        if (extent := np.ptp(corners, 0)).min() < 2:
+            return "", 0.0
+        crop, recognizer = get_rotate_crop_image(image, corners.astype("f")), self._recognizer
+        _, height, width = recognizer.rec_image_shape
+        readings = []
+        # Upright text may run either way.
+        for turned in [crop, *[crop[::-1, ::-1]] * bool(extent[1] > extent[0])]:
+            ratio = max(width / height, crop.shape[1] / crop.shape[0])
+            steps = recognizer.session(recognizer.resize_norm_img(turned, ratio)[None].astype("f"))
+            ((text, score),), _ = recognizer.postprocess_op(steps)
+            readings.append((text.strip(), float(score) * (_letters(text) > 1), steps[0]))
+        text, score, probabilities = max(readings, key=lambda reading: reading[1])
+        return self._speller.mend(text, probabilities), score
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
 
 
 def _enlarged(pixels: Pixels) -> tuple[np.ndarray, float]:

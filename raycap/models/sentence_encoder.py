@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from raycap.models.files import fetch
-from raycap.models.linear import FastLinear
+from raycap.models.linear import speed_up
 from raycap.models.locations import SENTENCE_ENCODER
 
 BATCH = 64
@@ -28,12 +28,8 @@ class TextEncoder:
         logging.disable_progress_bar()
         folder = fetch(model, weights=True)
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._model = AutoModel.from_pretrained(folder, dtype=torch.float32).eval()
+        self._model = speed_up(AutoModel.from_pretrained(folder, dtype=torch.float32).eval())
         self.width: int = self._model.config.hidden_size
-        for module in list(self._model.modules()):
-            for child_name, child in module.named_children():
-                if isinstance(child, nn.Linear):
-                    setattr(module, child_name, FastLinear(child))
 
     def batches(self, sentences: Sequence[str]) -> Iterator[tuple[list[int], Any, Tensor]]:
         """Batches of like length: the sentences' indexes, their tokens, and the tokens' vectors."""

@@ -11,7 +11,7 @@ from raycap.models.attention import attend_to_all
 from raycap.models.linear import FastLinear
 
 
-class _Layer:
+class SiglipLayer:
     def __init__(self, layer: Any) -> None:
         attention = layer.self_attn
         self.heads = attention.num_heads
@@ -41,7 +41,7 @@ class VisionTower:
         self._side, self._patch = embeddings.num_patches_per_side, embeddings.patch_size
         self._project = FastLinear(embeddings.patch_embedding)
         self._positions = _positions(embeddings)
-        self._layers = [_Layer(layer) for layer in model.vision_model.encoder.layers]
+        self._layers = [SiglipLayer(layer) for layer in model.vision_model.encoder.layers]
         self._norm = model.vision_model.post_layernorm
         self._connector = model.connector
         self._connector.modality_projection = FastLinear(model.connector.modality_projection.proj)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from raycap.metrics.scoring import METRIC_COLUMNS
 from raycap.report.tables import Ranged, Table
-from raycap.schema import METRIC_TYPES
 
 Summary = dict[str, Any]
 share = Ranged.from_share
@@ -24,7 +24,7 @@ def tables(summary: Summary, record: dict[str, Any]) -> dict[str, Table]:
 
 
 def metrics_of(cells: list[dict[str, Any]]) -> list[str]:
-    return [metric for metric in METRIC_TYPES if any(metric in cell["metrics"] for cell in cells)]
+    return [metric for metric in METRIC_COLUMNS if any(metric in cell["metrics"] for cell in cells)]
 
 
 def mean_of(cell: dict[str, Any], metric: str) -> Ranged:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from raycap.metrics.scoring import METRICS, Scorer
+from raycap.metrics.scoring import METRIC_COLUMNS, METRICS, Scorer
 from raycap.schema import RESULTS
 
 SIGNATURES = b"raycap.metrics"
@@ -16,7 +16,8 @@ SIGNATURES = b"raycap.metrics"
 
 def scored_schema(scorer: Scorer, extra: Sequence[pa.Field] = ()) -> pa.Schema:
     signatures = json.dumps(scorer.signatures, sort_keys=True)
-    return pa.schema([*RESULTS, *extra], metadata={SIGNATURES: signatures})
+    newer = [column for column in METRIC_COLUMNS.items() if column[0] not in RESULTS.names]
+    return pa.schema([*RESULTS, *newer, *extra], metadata={SIGNATURES: signatures})
 
 
 def rescore(rows: pa.Table, scorer: Scorer, references: Sequence[Sequence[str]]) -> pa.Table:
@@ -35,7 +36,9 @@ def rescore(rows: pa.Table, scorer: Scorer, references: Sequence[Sequence[str]])
         for name, values in scores.items():
             column = np.full(len(rows), None, object)
             column[ok] = values
-            columns[name] = pa.array(column, RESULTS.field(name).type)
-    schema = scored_schema(scorer, [f for f in rows.schema if f.name not in RESULTS.names])
+            columns[name] = pa.array(column, METRIC_COLUMNS[name])
+    schema = scored_schema(
+        scorer, [f for f in rows.schema if f.name not in {*RESULTS.names, *METRICS}]
+    )
     arrays = [columns.get(f.name, pa.nulls(len(rows), f.type)) for f in schema]
     return pa.table(arrays, schema=schema)

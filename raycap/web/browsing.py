@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field
 
+from raycap.analysis.measurements import as_numbers
 from raycap.errors import InputError, suggest
+from raycap.metrics.scoring import METRIC_COLUMNS
 from raycap.report.gallery import MAX_CAPTION, mark_changes, pictures_of
 from raycap.runs.folder import MANIFEST_FILE, RunFolder, image_record
-from raycap.schema import METRIC_TYPES, Pixels
+from raycap.schema import Pixels
 from raycap.tasks.variant_files import load_scene
 from raycap.words import words
 
@@ -40,10 +42,12 @@ class BrowsedRun:
     def __init__(self, location: str) -> None:
         folder = RunFolder.open(location)
         self._spec = folder.study_record()["spec"]
-        numbers = [*METRIC_TYPES, "area"]
+        numbers = [*METRIC_COLUMNS, "area"]
         rows = folder.table([*LABELS, *numbers, "status"]).filter(pc.field("status") == "ok")
         self._rows = rows.sort_by([(name, "ascending") for name in ("image_id", "ablation")])
-        self._metrics = [name for name in numbers if rows[name].null_count < len(rows)]
+        self._metrics = [
+            n for n, its in as_numbers(rows, numbers).items() if its.null_count < len(rows)
+        ]
         self._keys = {n: self._rows[n].cast(pa.float64()).to_numpy() for n in self._metrics}
         for name in ("image_id", "group", "ablation"):
             self._keys[name] = (

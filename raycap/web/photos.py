@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Cookie, HTTPException, Query, Response, UploadFile
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool as in_thread
 
-from raycap.ablation.fills import WIDEST_MEDIAN, apply_fill
+from raycap.ablation.fills import FILLS, WIDEST_MEDIAN, apply_fill
 from raycap.ablation.names import Ablation
 from raycap.ablation.regions import Region, of_boxes
 from raycap.datasets.images import BadImage, decode_image
@@ -34,7 +34,7 @@ class Hiding(BaseModel):
     boxes: list[tuple[Coordinate, Coordinate, Coordinate, Coordinate]] = Field(
         min_length=1, max_length=500, description="Each is x, y, width and height, in pixels."
     )
-    fill: Literal["blackout", "gaussian", "median", "inpaint"] = "blackout"
+    fill: str = Field("blackout", pattern=f"^({'|'.join(FILLS)})$", description=", ".join(FILLS))
     keep: bool = Field(False, description="Hide everything but the boxes.")
 
 

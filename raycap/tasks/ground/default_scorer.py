@@ -15,7 +15,7 @@ from raycap.tasks.ground.candidates import Hint
 from raycap.tasks.ground.phrases import KINDS, Kinds, is_plural, position_scores
 
 # Settled on a third of the reference sample's images; docs/grounding.md has the method.
-WEIGHTS = {"crop": 1.0, "context": 0.3, "label": 4.0, "size": 0.5, "position": 2.0}
+WEIGHTS = {"crop": 0.6, "context": 0.4, "label": 5.5, "size": 0.7, "position": 2.5}
 COSINE_UNIT, WRONG_NUMBER = 0.02, 0.4
 TILES_AT_ONCE = 10
 
