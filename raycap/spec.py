@@ -64,7 +64,7 @@ Device = Annotated[Literal["auto", "cpu", "gpu"], Lower]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class PoolBounds(Settings):
@@ -263,7 +263,7 @@ def load_spec(kind: type[Spec], spec: SpecSource, options: dict[str, Any]) -> Sp
     """`options` win over the spec. An option that is None counts as not given."""
     stated: dict[str, Any] = {}
     if isinstance(spec, BaseModel):
-        stated = dict(spec)
+        stated = {name: getattr(spec, name) for name in spec.model_fields_set}
     elif spec is not None:
         stated = _read_yaml(os.fspath(spec))
     given = {name: value for name, value in options.items() if value is not None}

@@ -5,9 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import raycap
+from raycap.models.files import ModelFiles
+from raycap.models.small.design import Design
+from raycap.models.small.network import Network, Packed
+from raycap.models.small.trained import read_weights
+from raycap.report.trend import trend_page
 from raycap.runs.folder import RunFolder
+from raycap.runs.history import History
+from raycap.web import history as explorer
 from tests.helpers import run_trivial, stored_rows
 
 MODIFIED_NS = 1_700_000_000 * 10**9
@@ -36,3 +44,26 @@ def test_its_captions_are_not_paid_for_again(version_1, monkeypatch):
     result = run_trivial(options, reuse=version_1 / "run")
     assert RunFolder(result.out).record()["rows"] == {"kept": 0, "reused": 12, "made": 0}
     assert stored_rows(result.out)["ablated"].equals(stored_rows(version_1 / "run")["ablated"])
+
+
+def test_a_nightly_history_goes_on(version_1):
+    with (folder := RunFolder(version_1 / "nightly")).writing():
+        history = History(folder)
+        assert history.baselines() == {"last good": "2027-01-04"}
+        history.begin()
+    assert b"regressed" in trend_page("nightly", history.nights, history.anchor)
+
+
+def test_a_trained_models_weights_give_the_same_likelihood(version_1):
+    design = Design.read(files := ModelFiles.resolve(str(version_1 / "model")))
+    (network := Network(design).eval()).load_state_dict(read_weights(files))
+    text = Packed.of([[design.tokens("A red dog.")]], "cpu")
+    loss = network(text, torch.arange(8.0).sin().view(1, 2, 4)).sum().item()
+    assert loss == pytest.approx(13.5453, abs=1e-3)
+
+
+def test_the_explorers_history_opens(version_1):
+    history = explorer.History(str(version_1 / "explorer.sqlite"))
+    (entry,) = history.entries("a browser", 0)
+    assert (entry["caption"], history.photo("a browser", entry["id"])) == ("A dog.", b"pixels")
+    assert history.results("a browser", entry["id"]) == [{"caption": "A wall."}]

@@ -166,7 +166,7 @@ def test_a_job_tells_albums_with_missing_and_single_photos(local_ray, tmp_path):
     (tmp_path / "images/broken.jpg").write_bytes(b"")
     stories = [
         {"story_id": 1, "images": ["a.jpg", "gone.jpg", "b.jpg", "broken.jpg", "c.jpg"]},
-        {"story_id": "<i>", "images": ["d.jpg"]},
+        {"story_id": "<i>", "images": ["d.jpg"], "descriptions": [None]},
     ]
     (tmp_path / "stories.json").write_text(json.dumps(stories))
     options = {"images": tmp_path / "images", "stories": tmp_path / "stories.json", "max_tokens": 6}

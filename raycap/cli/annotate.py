@@ -6,6 +6,7 @@ from raycap.cli.options import (
     Detector,
     Spec,
     Text,
+    checked,
     compute_options,
     job_options,
     option,
@@ -29,6 +30,8 @@ def command(
 
     def show(found: dict[str, Any]) -> None:
         printing.errors(found, "images")
+        for problem, count in found["input_problems"].items():
+            print(f"{problem}: {count:,}")
         for made in found["model_labelled"].values():
             counts = (
                 f"{made['regions']:,} model-labelled {made['shape']} on {made['images']:,} images"
@@ -36,4 +39,5 @@ def command(
             printing.line(f"{made['file']}: {counts}")
 
     options |= {"only": only, "detector": detector, "threshold": threshold}
-    printing.job_result(lambda: raycap.annotate(spec, **options), show, as_json, page=False)
+    settings = checked("AnnotateSpec", spec, options)
+    printing.job_result(lambda: raycap.annotate(settings), show, as_json, page=False)

@@ -9,6 +9,7 @@ from raycap.cli.options import (
     Device,
     Number,
     Text,
+    checked,
     local_model_options,
     option,
     taking,
@@ -31,7 +32,9 @@ def command(
     from raycap.cli import printing
 
     options |= {"out": out, "by": by, "regions": regions, "fill": fill}
-    found = raycap.explain(image, detector=detector, device=device, **options)
+    options |= {"detector": detector, "device": device}
+    checked("ExplainSpec", None, options | {"image": image})
+    found = raycap.explain(image, **options)
     if as_json:
         printing.as_json(found)
         return

@@ -7,6 +7,7 @@ from raycap.cli.options import (
     AsJson,
     Detector,
     Text,
+    checked,
     compute_options,
     job_options,
     local_model_options,
@@ -52,4 +53,5 @@ def command(
         printing.report_table(recall_table(summary))
         printing.errors(summary, "queries")
 
-    return printing.job_result(lambda: raycap.ground(first, **options), show, as_json)
+    settings = checked("GroundSpec", first, options)
+    return printing.job_result(lambda: raycap.ground(settings), show, as_json)

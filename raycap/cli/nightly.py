@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import raycap
-from raycap.cli.options import RUN_OPTIONS, AsJson, Spec, Text, option, taking
+from raycap.cli.options import RUN_OPTIONS, AsJson, Spec, Text, checked, option, taking
 from raycap.errors import GateTripped
 
 
@@ -18,7 +18,8 @@ def command(
     """Evaluate the model as it is now. Exits with 1 if it has become worse."""
     from raycap.cli import printing
 
-    result = raycap.nightly(spec, accept=accept, out=out, **options)
+    settings = checked("RunSpec", spec, options | {"out": out})
+    result = raycap.nightly(settings, accept=accept)
     night = result.night
     if as_json:
         printing.as_json(night)

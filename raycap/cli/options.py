@@ -91,6 +91,13 @@ def compute_options(
 RUN_OPTIONS = job_options, study_options, local_model_options, remote_model_options, compute_options
 
 
+def checked(kind: str, spec: str | None, options: dict[str, Any]) -> Any:
+    """The spec of that class, so that a mistake in it shows before anything heavy is imported."""
+    from raycap import spec as specs
+
+    return specs.load_spec(getattr(specs, kind), spec, options)
+
+
 def taking(*groups: Callable[..., None]) -> Callable[[Any], Any]:
     """Lists these groups' parameters as flags of a command, which gets them as `**options`."""
 

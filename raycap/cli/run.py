@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import raycap
-from raycap.cli.options import RUN_OPTIONS, AsJson, Spec, taking
+from raycap.cli.options import RUN_OPTIONS, AsJson, Spec, checked, taking
 
 
 @taking(*RUN_OPTIONS)
@@ -19,4 +19,5 @@ def command(
     if dry_run:
         printing.overview(raycap.dry_run(spec, **options), as_json)
         return
-    printing.job_result(lambda: raycap.run(spec, **options), printing.summary, as_json)
+    settings = checked("RunSpec", spec, options)
+    printing.job_result(lambda: raycap.run(settings), printing.summary, as_json)

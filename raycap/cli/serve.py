@@ -9,6 +9,7 @@ from raycap.cli.options import (
     Number,
     Spec,
     Text,
+    checked,
     local_model_options,
     option,
     remote_model_options,
@@ -33,4 +34,5 @@ def _serving(
 @taking(_serving, local_model_options, remote_model_options)
 def command(spec: Spec = None, **options: Any) -> None:
     """Open the explorer: upload a photo, hide something, and watch the caption change."""
-    raycap.serve(spec, on_ready=lambda url: print(f"Serving on {url}", flush=True), **options)
+    settings = checked("ServeSpec", spec, options)
+    raycap.serve(settings, on_ready=lambda url: print(f"Serving on {url}", flush=True))

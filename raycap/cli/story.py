@@ -5,6 +5,7 @@ from raycap.cli.options import (
     AsJson,
     Spec,
     Text,
+    checked,
     compute_options,
     job_options,
     local_model_options,
@@ -37,4 +38,5 @@ def command(spec: Spec = None, as_json: AsJson = False, **options: Any) -> None:
         print(f"{summary['sequences']:,} photo sequences, {lacking:,} with photos missing")
         printing.errors(summary, "tellings")
 
-    printing.job_result(lambda: raycap.story(spec, **options), show, as_json)
+    settings = checked("StorySpec", spec, options)
+    printing.job_result(lambda: raycap.story(settings), show, as_json)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import raycap
-from raycap.cli.options import RUN_OPTIONS, Spec, Text, option, taking
+from raycap.cli.options import RUN_OPTIONS, Spec, Text, checked, option, taking
 
 
 @taking(*RUN_OPTIONS)
@@ -15,7 +15,8 @@ def command(
     **options: Any,
 ) -> None:
     """Send a job and this copy of raycap to a Ray cluster, and end with the job's exit status."""
-    job = raycap.submit(spec, address=address, detach=detach, accept=accept, **options)
+    settings = checked("RunSpec", spec, options)
+    job = raycap.submit(settings, address=address, detach=detach, accept=accept)
     if detach:
         print(job.id)
     raise typer.Exit(job.exit_status or 0)

@@ -9,6 +9,7 @@ from raycap.cli.options import (
     Number,
     Spec,
     Text,
+    checked,
     compute_options,
     job_options,
     option,
@@ -81,7 +82,8 @@ def captioner(spec: Spec = None, as_json: AsJson = False, **options: Any) -> Non
     """Train a small captioner, which --model then takes."""
     from raycap.cli import printing
 
-    printing.job_result(lambda: raycap.train_captioner(spec, **options), _show, as_json)
+    settings = checked("CaptionerSpec", spec, options)
+    printing.job_result(lambda: raycap.train_captioner(settings), _show, as_json)
 
 
 @app.command("region")
@@ -90,7 +92,8 @@ def region(spec: Spec = None, as_json: AsJson = False, **options: Any) -> None:
     """Train a model of the phrases for a box, which `ground --model` then takes."""
     from raycap.cli import printing
 
-    printing.job_result(lambda: raycap.train_region(spec, **options), _show, as_json)
+    settings = checked("RegionSpec", spec, options)
+    printing.job_result(lambda: raycap.train_region(settings), _show, as_json)
 
 
 @app.command("tree-lstm")

@@ -80,7 +80,9 @@ def _listed(story: dict[str, Any]) -> Album:
     if not isinstance(story["images"], list):
         raise TypeError("`images` must be a list")
     described = story.get("descriptions") or ()
-    descriptions = (text for its in described for text in ([its] if isinstance(its, str) else its))
+    descriptions = (
+        text for its in described for text in ([its] if isinstance(its, str) else its or ())
+    )
     photos, sentences = map(str, story["images"]), map(str, story.get("sentences") or ())
     return Album(str(story["story_id"]), tuple(photos), tuple(sentences), tuple(descriptions))
 

@@ -31,7 +31,7 @@ class TreeMaker:
         trees = {}
         for indexes, tokens, vectors in self.encoder.batches(texts):
             for row, index in enumerate(indexes):
-                pieces = torch.tensor(tokens.encodings[row].offsets)
+                pieces = torch.tensor(tokens[row].offsets)
                 trees[index] = _tree(parses[index], pieces, vectors[row])
         return [trees[index] for index in range(len(texts))]
 

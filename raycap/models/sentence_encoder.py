@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional as F
 
 from raycap.models.files import fetch
-from raycap.models.linear import speed_up
+from raycap.models.linear import FastLinear
 from raycap.models.locations import SENTENCE_ENCODER
 
 BATCH = 64
@@ -20,32 +25,64 @@ REMEMBERED_SENTENCES = 50_000
 
 
 class TextEncoder:
+    """A BERT, run without transformers, whose import would take longer than most jobs here."""
+
     def __init__(self, model: str) -> None:
         """`model` is a hub id, with or without `@revision`."""
-        from transformers import AutoModel, AutoTokenizer
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
         folder = fetch(model, weights=True)
-        self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._model = speed_up(AutoModel.from_pretrained(folder, dtype=torch.float32).eval())
-        self.width: int = self._model.config.hidden_size
+        self._config = json.loads((folder / "config.json").read_bytes())
+        self._weights, self.width = (
+            load_file(folder / "model.safetensors"),
+            self._config["hidden_size"],
+        )
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.enable_truncation(MAX_TOKENS)
+        self._tokenizer.enable_padding()
+        self._linear = cache(self._packed)
 
-    def batches(self, sentences: Sequence[str]) -> Iterator[tuple[list[int], Any, Tensor]]:
-        """Batches of like length: the sentences' indexes, their tokens, and the tokens' vectors."""
+    def batches(self, sentences: Sequence[str]) -> Iterator[tuple[list[int], list[Any], Tensor]]:
+        """Batches of like length: the sentences' indexes, their tokens, and the tokens' vectors.
+
+        Those of padding are zero.
+        """
         order = sorted(range(len(sentences)), key=lambda index: len(sentences[index]))
         for start in range(0, len(order), BATCH):
             indexes = order[start : start + BATCH]
-            tokens = self._tokenizer(
-                [sentences[index] for index in indexes],
-                padding=True,
-                truncation=True,
-                max_length=MAX_TOKENS,
-                return_tensors="pt",
+            tokens = self._tokenizer.encode_batch([sentences[index] for index in indexes])
+            is_real = torch.tensor([found.attention_mask for found in tokens], dtype=torch.bool)
+            vectors = self._read(torch.tensor([found.ids for found in tokens]), is_real)
+            yield indexes, tokens, vectors * is_real[..., None]
+
+    def _read(self, ids: Tensor, is_real: Tensor) -> Tensor:
+        word, position, kind = (
+            self._weights[f"embeddings.{name}_embeddings.weight"]
+            for name in ("word", "position", "token_type")
+        )
+        x = self._norm("embeddings", word[ids] + kind[0] + position[: ids.shape[1]])
+        for layer in (f"encoder.layer.{n}" for n in range(self._config["num_hidden_layers"])):
+            qkv = self._linear(*(f"{layer}.attention.self.{p}" for p in ("query", "key", "value")))(
+                x
             )
-            with torch.no_grad():
-                vectors = self._model(**tokens).last_hidden_state
-            yield indexes, tokens, vectors
+            heads = qkv.unflatten(-1, (3, self._config["num_attention_heads"], -1))
+            attended = F.scaled_dot_product_attention(
+                *heads.permute(2, 0, 3, 1, 4), is_real[:, None, None]
+            )
+            x = self._added(f"{layer}.attention.output", x, attended.transpose(1, 2).flatten(2))
+            x = self._added(
+                f"{layer}.output", x, F.gelu(self._linear(f"{layer}.intermediate.dense")(x))
+            )
+        return x
+
+    def _added(self, name: str, x: Tensor, change: Tensor) -> Tensor:
+        return self._norm(name, self._linear(f"{name}.dense").add_to(x, change))
+
+    def _norm(self, name: str, x: Tensor) -> Tensor:
+        weight, bias = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+        return F.layer_norm(x, [self.width], weight, bias, self._config["layer_norm_eps"])
+
+    def _packed(self, *names: str) -> FastLinear:
+        parts = ({p: self._weights[f"{name}.{p}"] for p in ("weight", "bias")} for name in names)
+        return FastLinear(*(SimpleNamespace(**layer) for layer in parts))
 
 
 class VectorCache:
@@ -78,6 +115,6 @@ class SentenceEmbedder:
 
     def _encode(self, sentences: Sequence[str]) -> Tensor:
         embedded = torch.empty(len(sentences), self._encoder.width)
-        for indexes, tokens, vectors in self._encoder.batches(sentences):
-            embedded[indexes] = F.normalize((vectors * tokens["attention_mask"][..., None]).sum(1))
+        for indexes, _, vectors in self._encoder.batches(sentences):
+            embedded[indexes] = F.normalize(vectors.sum(1))
         return embedded

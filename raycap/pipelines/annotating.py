@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from raycap import storage
 from raycap.ablation.names import NEED_OBJECTS, NEED_TEXT, Ablation
-from raycap.datasets.manifest import build_manifest, sample_images
+from raycap.datasets.manifest import Manifest, build_manifest, sample_images
 from raycap.datasets.model_labels import instances_document, text_document
 from raycap.errors import InputError
 from raycap.models.detector import gives_masks, labels_of, resolve_detector
@@ -36,7 +36,7 @@ INSIDE_A_RUN = "annotations"
 def annotate(spec: SpecSource = None, **options: Any) -> RunResult:
     """Writes `out/cocotext.json` and `out/instances.json`, or finishes doing so."""
     settings = load_spec(AnnotateSpec, spec, options)
-    job, summary = _annotate(settings, sample_images(settings).images)
+    job, summary = _annotate(settings, sample_images(settings))
     return judged(job, RunFolder(settings.out), summary)
 
 
@@ -72,7 +72,7 @@ def with_annotations(spec: RunSpec, earlier: Sequence[str]) -> RunSpec:
         unselected = {"categories": (), "holds": (), "lacks": (), "limit": None}
         chosen = spec.model_copy(update=unselected)
     reuse = [storage.join(run, INSIDE_A_RUN) for run in earlier]
-    _, summary = _annotate(settings, build_manifest(chosen).images, reuse)
+    _, summary = _annotate(settings, build_manifest(chosen), reuse)
     if not summary["rows"]["ok"]:
         raise InputError(
             f"{spec.images}: no image could be labelled ({', '.join(summary['errors'])})"
@@ -82,7 +82,7 @@ def with_annotations(spec: RunSpec, earlier: Sequence[str]) -> RunSpec:
 
 
 def _annotate(
-    spec: AnnotateSpec, images: Sequence[ImageRecord], reuse: Sequence[str] = ()
+    spec: AnnotateSpec, manifest: Manifest, reuse: Sequence[str] = ()
 ) -> tuple[ItemJob, dict[str, Any]]:
     folder, model = RunFolder(spec.out), dict[str, Any]()
     if folder.record() is None:
@@ -113,9 +113,9 @@ def _annotate(
         for kind, document in documents.items():
             folder.write(FILES[kind], json.dumps(document).encode())
             found[kind]["file"] = folder.path(FILES[kind])
-        return {"model_labelled": found}
+        return {"model_labelled": found, "input_problems": dict(manifest.problems)}
 
-    items = annotation_items(images, digest(model))
+    items = annotation_items(manifest.images, digest(model))
     job = ItemJob("annotate", model, items, steps, SCHEMA, "images", 8)
     return job, run_items(job, spec, folder, write_files, reuse)
 
