@@ -1,5 +1,6 @@
 """Photos in archives, captions in any layout, and downloads."""
 
+import csv
 import io
 import json
 import os
@@ -90,6 +91,9 @@ CAPTION_FILES = {
     "by_name.json": json.dumps(SAID),
     "karpathy.json": json.dumps({"images": KARPATHY, "dataset": "flickr8k"}),
     "Flickr8k.token.txt": "".join(f"{n}#{i}\t{c}\r\n" for i, (n, c) in enumerate(LONG.values)),
+    "saved.token.txt": LONG.assign(Image=LONG["Image"] + "#0").to_csv(
+        header=False, index=False, quoting=csv.QUOTE_ALL
+    ),
 }
 
 

@@ -13,7 +13,7 @@ from raycap.datasets import coco
 from raycap.datasets.files import decode, parse_json, read_unpacked
 from raycap.datasets.references import (
     CAPTION_COLUMNS,
-    FLICKR_LABEL,
+    FLICKR_LINE,
     HEAD_BYTES,
     is_document,
     references_in,
@@ -68,9 +68,9 @@ def _lines(text: str, head: str) -> Iterator[pa.Array]:
     if "\r" in text:
         text = text.replace("\r", "\n")
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
-    if re.search(FLICKR_LABEL, head, re.MULTILINE):
-        lines = lines.filter(pc.match_substring_regex(lines, FLICKR_LABEL))
-        lines = pc.replace_substring_regex(lines, FLICKR_LABEL, "", max_replacements=1)
+    if FLICKR_LINE.search(head):
+        lines = lines.filter(pc.match_substring_regex(lines, FLICKR_LINE.pattern))
+        lines = pc.replace_substring_regex(lines, FLICKR_LINE.pattern, r"\2\3", max_replacements=1)
     return _in_blocks(lines)
 
 

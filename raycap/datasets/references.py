@@ -19,9 +19,11 @@ CAPTION_COLUMNS = (
 )
 NAME_COLUMNS = ("file_name", "filename", "image_name", "image_path", "image", "file", "path")
 ID_COLUMNS = ("image_id", "cocoid", "id")
-# Flickr8k's and Flickr30k's token files: `1000268201_693b08cb0e.jpg#0<tab>A child ...`
-FLICKR_LABEL = r"^([^\s,;]+|[^\t\n,;]+\.\w{3,4})#\d+[\t ]+"
-FLICKR_LINE = re.compile(f"{FLICKR_LABEL}(.*)", re.MULTILINE)
+# Flickr8k's and Flickr30k's token files: `1000268201_693b08cb0e.jpg#0<tab>A child ...`, also as a
+# spreadsheet saves them. The groups are the name, and the caption if quoted or if bare.
+FLICKR_LINE = re.compile(
+    r'(?m)^"?([^\s,;"]+|[^\t\n,;"]+\.\w{3,4})#\d+"?[\t,; ]+(?:"([^\t\n]*)"|([^\t\n]*))(?:\t.*)?$'
+)
 HEAD_BYTES = 1 << 14
 _SECTIONS = re.compile(rb'"(?:annotations|anns)"\s*:|"images"\s*:\s*\[\s*\{')
 _BY_IMAGE = re.compile(r'\s*\{\s*"(\d+|[^"]+\.\w{3,4})"\s*:\s*\[?\s*"')
@@ -34,7 +36,8 @@ def read_references(location: str, hint: str = "") -> AnnotationFile:
         return references_in(parse_json(data, location), location)
     if not data.startswith(b"PAR1") and not is_json(head) and FLICKR_LINE.search(head):
         lines = FLICKR_LINE.findall(decode(data, location).replace("\r", "\n"))
-        return _gather(location, (("", name.strip(), text, "") for name, text in lines))
+        said = (("", n.strip(), quoted.replace('""', '"') or bare, "") for n, quoted, bare in lines)
+        return _gather(location, said)
     table = parse_table(data, location, [NAME_COLUMNS + ID_COLUMNS, CAPTION_COLUMNS], ["split"])
     table = table.explode(next(name for name in CAPTION_COLUMNS if name in table))
 
@@ -90,4 +93,6 @@ def _gather(location: str, rows: Iterable[tuple[str, str, str, str]]) -> Annotat
             image.items.append(caption.strip())
         else:
             found.problems["empty captions"] += 1
+    if not found.images:
+        raise InputError(f"{location}: it holds no caption with an image's name or id")
     return found

@@ -102,7 +102,7 @@ def _problem(query: Query, needs_text: bool) -> str:
 
 def parse_box(text: str) -> Box | None:
     """Four numbers, however they are bracketed and separated. Raises ValueError."""
-    if not (parts := re.findall(r"[^\s,;\[\]()]+", text)):
+    if not (parts := re.findall(r"[^\s,;\[\]()'\"]+", text)):
         return None
     x, y, width, height = map(float, parts)
     if not math.isfinite(x + y + width + height):

@@ -31,10 +31,8 @@ class TextEncoder:
         """`model` is a hub id, with or without `@revision`."""
         folder = fetch(model, weights=True)
         self._config = json.loads((folder / "config.json").read_bytes())
-        self._weights, self.width = (
-            load_file(folder / "model.safetensors"),
-            self._config["hidden_size"],
-        )
+        self._weights = load_file(folder / "model.safetensors")
+        self.width = self._config["hidden_size"]
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.enable_truncation(MAX_TOKENS)
         self._tokenizer.enable_padding()
@@ -59,18 +57,15 @@ class TextEncoder:
             for name in ("word", "position", "token_type")
         )
         x = self._norm("embeddings", word[ids] + kind[0] + position[: ids.shape[1]])
+        mask, head_count = is_real[:, None, None], self._config["num_attention_heads"]
         for layer in (f"encoder.layer.{n}" for n in range(self._config["num_hidden_layers"])):
-            qkv = self._linear(*(f"{layer}.attention.self.{p}" for p in ("query", "key", "value")))(
-                x
-            )
-            heads = qkv.unflatten(-1, (3, self._config["num_attention_heads"], -1))
-            attended = F.scaled_dot_product_attention(
-                *heads.permute(2, 0, 3, 1, 4), is_real[:, None, None]
-            )
+            names = (f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))
+            heads = self._linear(*names)(x).unflatten(-1, (3, head_count, -1))
+            query, key, value = heads.permute(2, 0, 3, 1, 4)
+            attended = F.scaled_dot_product_attention(query, key, value, mask)
             x = self._added(f"{layer}.attention.output", x, attended.transpose(1, 2).flatten(2))
-            x = self._added(
-                f"{layer}.output", x, F.gelu(self._linear(f"{layer}.intermediate.dense")(x))
-            )
+            widened = F.gelu(self._linear(f"{layer}.intermediate.dense")(x))
+            x = self._added(f"{layer}.output", x, widened)
         return x
 
     def _added(self, name: str, x: Tensor, change: Tensor) -> Tensor:

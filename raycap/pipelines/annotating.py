@@ -20,7 +20,6 @@ from raycap.models.ocr import ocr_signature
 from raycap.pipelines.finishing import RunResult
 from raycap.pipelines.items import ItemJob, judged, run_items
 from raycap.runs.folder import RunFolder
-from raycap.schema import ImageRecord
 from raycap.seeding import digest
 from raycap.settings import DEFAULT_DETECTOR
 from raycap.spec import AnnotateSpec, JobSpec, RunSpec, SpecSource, load_spec

@@ -75,7 +75,7 @@ def _check(spec: ServeSpec, token: str | None) -> None:
         family = socket.AF_INET6 if ":" in spec.host else socket.AF_INET
         socket.create_server((spec.host, spec.port), family=family).close()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such address"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise InputError(f"cannot listen on {spec.host}:{spec.port} ({cause})") from None
     for location in spec.runs:
         if not (folder := RunFolder(location)).study_record() or not folder.shard_names():
