@@ -24,6 +24,8 @@ class FaultyProxy:
         self.delay = self.share_throttled = self.share_cut = 0.0
         self.denied = None
         """Requests whose first line holds these bytes are refused."""
+        self.cuts = []
+        """The next answers break off after so many bytes."""
         self.faults = 0
 
     def close(self):
@@ -54,9 +56,9 @@ class FaultyProxy:
     async def _answers(self, server_in, client_out):
         with suppress(OSError):
             while data := await server_in.read(1 << 16):
-                if self._random.random() < self.share_cut:
+                if self.cuts or self._random.random() < self.share_cut:
                     self.faults += 1
-                    client_out.write(data[: len(data) // 2])
+                    client_out.write(data[: self.cuts.pop() if self.cuts else len(data) // 2])
                     break
                 client_out.write(data)
                 await client_out.drain()

@@ -32,6 +32,10 @@ spec:
                   valueFrom: {secretKeyRef: {name: raycap-explorer, key: token}}
               resources:
                 limits: {cpu: "2", memory: 12Gi}
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: serve, containerPort: 8000}
               volumeMounts: [{name: history, mountPath: /history}]
           volumes: [{name: history, persistentVolumeClaim: {claimName: raycap-history}}]
     workerGroupSpecs:

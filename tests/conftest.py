@@ -11,6 +11,7 @@ from benchmarks.loopback import endpoint_port, free_port, stay_on_loopback
 
 HOME = tempfile.TemporaryDirectory(prefix="raycap-home-")
 stay_on_loopback(HOME.name)
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, so no thread may spin
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -42,7 +42,7 @@ class Fragile(DigestCaptioner):
     """Dies on a black image and raises on a white one."""
 
     def caption(self, requests):
-        levels = [request.original["tile"].array.mean() for request in requests]
+        levels = [request.original.parts["tile"].array.mean() for request in requests]
         if 0 in levels:
             os._exit(1)
         if 255 in levels:
@@ -238,9 +238,10 @@ def test_a_run_can_be_scored_evaluated_and_counted_again(tmp_path):
     originals = run.rows().drop_duplicates("image_id")
     results = originals.rename(columns={"original": "caption"})[["image_id", "caption"]]
     results.to_json(tmp_path / "results.json", orient="records")
-    assert raycap.evaluate(run.out) == pytest.approx(
-        raycap.evaluate(tmp_path / "results.json", options["captions"])
-    )
+    of_run = raycap.evaluate(run.out)
+    of_file = raycap.evaluate(tmp_path / "results.json", options["captions"])
+    assert of_run.pop("openings") == of_file.pop("openings")
+    assert of_run == pytest.approx(of_file)
     assert raycap.evaluate(run.out, ablation="all:blackout") != raycap.evaluate(run.out)
     for source in (run.out, f"{run.out}/priors/original"):
         assert (

@@ -90,6 +90,19 @@ def test_passing_faults_are_retried_and_lasting_ones_are_not(bucket, s3_proxy, m
         storage.read(f"{bucket}/0")
 
 
+def test_an_answer_that_breaks_off_in_its_headers_is_not_an_empty_one(bucket, s3_proxy):
+    store, file = s3.shared_s3(), f"{bucket}/a"
+    version = store.put(file, b"one")
+    for length in range(17, 300, 20):
+        for asked, expected in [
+            (lambda: store.put(file, b"one"), version),
+            (lambda: store.read_version(file), (b"one", version)),
+            (lambda: [entry.name for entry in store.files_under(bucket)], ["a"]),
+        ]:
+            s3_proxy.cuts = [length]
+            assert asked() == expected
+
+
 def test_a_public_bucket_needs_no_credentials_and_a_profile_is_used(bucket, monkeypatch, tmp_path):
     s3.shared_s3().put(f"{bucket}/open", b"hello", ACL="public-read")
     storage.write(f"{bucket}/closed", b"secret")

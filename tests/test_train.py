@@ -94,7 +94,7 @@ def test_the_folder_is_a_model(trained, colours, beams):
 
 
 def test_it_is_studied_like_any_other(trained, colours, tmp_path, local_ray):
-    options = {"ablations": "all:blackout", "metrics": "jaccard", "limit": 12, "out": tmp_path}
+    options = {"ablations": "all:blackout", "metrics": "jaccard", "out": tmp_path}
     rows = raycap.run(images=colours["images"], model=colours["out"], **options).rows()
     assert rows.query("ablation == 'noise'")["jaccard"].min() == 1
     assert rows.query("ablation == 'all:blackout'")["logprob_drop"].mean() > 0.5

@@ -40,6 +40,12 @@ PASSING_ERRORS = (
     boto_errors.FlexibleChecksumError,
     boto_errors.CredentialRetrievalError,
 )
+WHOLE_ANSWERS = {
+    "ListObjectsV2": {"IsTruncated"},
+    "GetObject": {"ETag", "ContentLength"},
+    "HeadObject": {"ETag", "ContentLength"},
+    "PutObject": {"ETag"},
+}
 
 
 def _address(location: str) -> dict[str, str]:
@@ -54,6 +60,15 @@ def _time(value: Any) -> datetime:
     if isinstance(value, str) and value.endswith(" GMT"):
         return parsedate_to_datetime(value)
     return parse_timestamp(value)
+
+
+def _refuse_cut_answer(http_response: Any, parsed: dict[str, Any], model: Any, **_: Any) -> None:
+    """An answer that breaks off inside its headers would pass for an empty file or listing."""
+    missing = WHOLE_ANSWERS.get(model.name, set()) - parsed.keys()
+    if http_response.headers.get("transfer-encoding"):
+        missing -= {"ContentLength"}
+    if http_response.status_code < 300 and (missing or parsed.get("ETag", "").count('"') == 1):
+        raise boto_errors.HTTPClientError(error="the answer broke off")
 
 
 class S3:
@@ -78,6 +93,7 @@ class S3:
             raise InputError(f"S3 settings: {first_line(error)}") from None
         # botocore spins for ever if a connection breaks inside its `100 Continue` answer.
         self._client.meta.events.unregister("before-call.s3", add_expect_header)
+        self._client.meta.events.register("after-call.s3", _refuse_cut_answer)
         self._has_answered = False
 
     def read(self, location: str) -> bytes:
@@ -141,7 +157,7 @@ class S3:
                 name = item["Key"].removeprefix(address["Key"])
                 if all(part and not part.startswith(".") for part in name.split("/")):
                     yield Entry(name, item["Size"], item["ETag"].strip('"'))
-            if not page.get("IsTruncated"):
+            if not page["IsTruncated"]:
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
 
