@@ -49,7 +49,7 @@ def test_its_captions_are_not_paid_for_again(version_1, monkeypatch):
 def test_a_nightly_history_goes_on(version_1):
     with (folder := RunFolder(version_1 / "nightly")).writing():
         history = History(folder)
-        assert history.baselines() == {"last good": "2027-01-04"}
+        assert history.baselines() == {"last good": "2027-01-04.2", "anchor": "2027-01-04"}
         history.begin()
     assert b"regressed" in trend_page("nightly", history.nights, history.anchor)
 

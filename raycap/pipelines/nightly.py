@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,7 @@ def _evaluate(
     night["rows"] = {origin: outcome.record["rows"][origin] for origin in ("made", "reused")}
     night["values"] = _values(outcome, gates)
 
-    comparisons = {}
+    comparisons, roles_of = {}, defaultdict(list)
     for role, name in baselines.items():
         try:
             comparisons[role] = found = compare(history.run_of(name), out, gates=spec.gates).summary
@@ -103,7 +104,11 @@ def _evaluate(
                 ) from None
             continue
         night["compared"][role] = name
-        night["reasons"] += [f"against the {role} run, {reason}" for reason in found["reasons"]]
+        for reason in found["reasons"]:
+            roles_of[reason].append(role)
+    night["reasons"] += [
+        f"against the {' and the '.join(roles)} run, {reason}" for reason, roles in roles_of.items()
+    ]
     night["verdict"] = "accepted" if accept else "regressed" if night["reasons"] else "passed"
     if accept or history.anchor is None:
         history.anchor = night["name"]
