@@ -131,3 +131,10 @@ def test_wilson(count, misses):
     if total := count + misses:
         expected = stats.binomtest(count, total).proportion_ci(method="wilson")
         assert intervals.wilson(count, total) == pytest.approx(tuple(expected))
+
+
+def test_a_pooled_share_of_none_or_all_is_not_certain():
+    for count in (0, 20):
+        expected = stats.binomtest(count, 20).proportion_ci(method="wilson")
+        found = intervals.pooled_share_interval(np.full(100, count / 20), 20)
+        assert found == pytest.approx(tuple(expected))

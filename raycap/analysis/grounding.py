@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from raycap.ablation.boxes import overlaps
-from raycap.analysis.intervals import percentile_interval, resampled_sums
+from raycap.analysis.intervals import pooled_share_interval, resampled_sums
 from raycap.schema import Row
 from raycap.seeding import generator
 
@@ -55,7 +55,9 @@ def recalls(rows: Iterable[Row], seed: int) -> list[dict[str, Any]]:
                 "images": len(table),
             }
             for column, measure in enumerate(MEASURES, place * len(MEASURES)):
-                low, high = percentile_interval(resampled[:, column] / resampled[:, -1], len(table))
+                low, high = pooled_share_interval(
+                    resampled[:, column] / resampled[:, -1], len(table)
+                )
                 result[measure] = {"value": total[column] / total[-1], "low": low, "high": high}
             results.append(result)
     return results

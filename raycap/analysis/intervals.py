@@ -83,6 +83,15 @@ def percentile_interval(resampled: np.ndarray, n: int) -> tuple[float | None, fl
     return float(low), float(high)
 
 
+def pooled_share_interval(resampled: np.ndarray, n: int) -> tuple[float | None, float | None]:
+    """For a share of things that come several to an image. At 0 or 1 every resample agrees, which
+    is no certainty, so there it is Wilson's interval over the images."""
+    low, high = percentile_interval(resampled, n)
+    if low is not None and low == high and low in (0, 1):
+        low, high = map(float, wilson(low * n, n))
+    return low, high
+
+
 def bootstrap_means(values: np.ndarray, random: np.random.Generator) -> list[Estimate]:
     """The mean of each column of [images, columns], passing over NaN."""
     present = np.isfinite(values)

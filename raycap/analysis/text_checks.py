@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from raycap.ablation.names import WORDS_IN_PROMPT
 from raycap.analysis.descriptive import by_group
-from raycap.analysis.intervals import bootstrap_means, number, percentile_interval, resampled_sums
+from raycap.analysis.intervals import bootstrap_means, number, pooled_share_interval, resampled_sums
 from raycap.runs.folder import RunFolder
 from raycap.schema import ImageRecord
 from raycap.seeding import generator
@@ -29,7 +29,7 @@ def readability(run: RunFolder, seed: int) -> dict[str, dict[str, Any]]:
     for ablation, some in rows.groupby("ablation"):
         counts = some[["readable", "words"]].to_numpy(float)
         left, before = resampled_sums(counts, generator(seed, READABILITY, ablation)).T
-        low, high = percentile_interval(left / before, len(some))
+        low, high = pooled_share_interval(left / before, len(some))
         count, total = map(int, counts.sum(0))
         found[ablation] = {
             "count": count,
