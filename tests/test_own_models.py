@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from raycap.models.loaded import Loaded
 from raycap.models.local_engine import resolve_local
 from raycap.runs.folder import RunFolder
 from raycap.settings import CaptionSettings
+from raycap.tasks.explain import objects
 from tests.helpers import cli, flags, photo, stored_rows, write_dataset
 
 KEY = "sk-a-test-key"
@@ -136,3 +138,12 @@ def test_explain_gives_the_drops_of_a_plain_forward_pass(tiny, tmp_path):
     assert Image.open(found["png"]).width > 600 and "<b>.png" not in Path(found["page"]).read_text()
     by_superpixel = raycap.explain(image, model=tiny, by="superpixels", regions=8, out=tmp_path)
     assert len(by_superpixel["words"][0]["drops"]) > 2
+
+
+def test_hiding_a_table_leaves_its_cup():
+    table, cup = (
+        SimpleNamespace(label=label, box=box, mask=None)
+        for label, box in [("table", (0, 0, 96, 60)), ("cup", (10, 10, 20, 20))]
+    )
+    regions = objects(photo(0), [cup, table])
+    assert (regions["cup 1"].sum(), regions["table 2"].sum()) == (400, 96 * 60 - 400)

@@ -40,7 +40,9 @@ def command(
         return
     printing.line(found["caption"])
     hottest = ((w["word"], *max(w["drops"].items(), key=lambda d: d[1])) for w in found["words"])
-    rows = [[word, region, f"{drop:z.2f}"] for word, region, drop in hottest]
+    rows = [
+        [word, place if drop > 0 else "nothing", f"{drop:z.2f}"] for word, place, drop in hottest
+    ]
     printing.table(["word", "depends most on", "drop, nats"], rows, text_columns=2)
     printing.line(f"Page: {found['page']}")
     printing.line(f"PNG: {found['png']}")

@@ -39,10 +39,9 @@ class Explanation:
     """[words, regions], in nats."""
 
     def heat(self, word: int) -> np.ndarray:
-        """Each pixel takes the greatest drop of the regions that hold it."""
         heat = np.zeros(self.masks.shape[1:], np.float32)
-        for region in np.argsort(self.drops[word]):
-            heat[self.masks[region]] = max(0, self.drops[word, region])
+        for mask, drop in zip(self.masks, self.drops[word], strict=True):
+            heat[mask] = max(0, drop)
         return heat
 
 
@@ -81,16 +80,17 @@ def superpixels(pixels: Pixels, count: int) -> dict[str, np.ndarray]:
 
 
 def objects(pixels: Pixels, found: Sequence[Detection]) -> dict[str, np.ndarray]:
+    """A pixel goes to the smallest object that holds it, or hiding a table would hide its cup."""
     if not found:
         raise InputError("--by objects: the detector finds none here; use cells or superpixels")
-    masks = (
+    whole = (
         of_boxes([TextBox(*d.box)], pixels.shape[:2]).mask if d.mask is None else d.mask
         for d in found
     )
-    return {
-        f"{detection.label} {number}": _resized(mask, map_shape(pixels))
-        for number, (detection, mask) in enumerate(zip(found, masks, strict=True), 1)
-    }
+    masks, owners = [_resized(m, map_shape(pixels)) for m in whole], np.full(map_shape(pixels), -1)
+    for index in np.argsort([-mask.sum() for mask in masks]):
+        owners[masks[index]] = index
+    return {f"{found[n].label} {n + 1}": owners == n for n in np.unique(owners) if n >= 0}
 
 
 def explain(

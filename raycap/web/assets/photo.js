@@ -33,7 +33,9 @@ function showHeat(entry, number) {
       return "The model now captions this photo differently. Choose a word again.";
     }
     const { word, picture, drop, region } = found.words[number];
-    const said = `“${word}” depends most on ${region}: hiding it costs ${drop.toFixed(2)} nats.`;
+    const said = drop > 0
+      ? `“${word}” depends most on ${region}: hiding it costs ${drop.toFixed(2)} nats.`
+      : `“${word}” depends on no one part of the photo.`;
     Object.assign($("heat").firstChild, { src: picture, alt: `Heat map of ${word}` });
     $("heat").lastChild.textContent = said;
     $("heat").hidden = false;
