@@ -21,8 +21,14 @@ class Cores:
     def __init__(self, device: torch.device) -> None:
         self._threads = torch.get_num_threads()
         workers = self._threads if device.type == "cpu" else 1
-        self._pool = ThreadPoolExecutor(workers, initializer=_use_one_thread)
+        self._pool = self._apart = ThreadPoolExecutor(workers, initializer=_use, initargs=(1,))
+        self._together = ThreadPoolExecutor(1, initializer=_use, initargs=(self._threads,))
         self._submitted: list[Future[Any]] = []
+
+    def for_tiles(self, count: int) -> Cores:
+        """A lone tile gets all cores, or the others would stand idle."""
+        self._pool = self._together if count == 1 else self._apart
+        return self
 
     def __enter__(self) -> Cores:
         return self
@@ -38,6 +44,6 @@ class Cores:
         return self._submitted[-1]
 
 
-def _use_one_thread() -> None:
+def _use(threads: int) -> None:
     torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
