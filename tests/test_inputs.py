@@ -85,6 +85,7 @@ CAPTION_FILES = {
     "by_id.csv": LONG.replace({"a b.jpg": "a b", "000000000009.jpg": 9}).to_csv(
         header=["image_id", "caption"], index=False
     ),
+    "labelled.csv": LONG.set_index(LONG["Image"].rename("caption_id") + "#0").to_csv(),
     "long.jsonl": LONG.to_json(orient="records", lines=True),
     "wide.jsonl": WIDE.to_json(orient="records", lines=True),
     "wide.parquet": WIDE.to_parquet(),

@@ -15,10 +15,11 @@ from raycap.datasets.references import (
     CAPTION_COLUMNS,
     FLICKR_LINE,
     HEAD_BYTES,
+    header_in,
     is_document,
     references_in,
 )
-from raycap.datasets.tables import MAX_TITLE_ROWS, column_name, is_json, parse_table, text_column
+from raycap.datasets.tables import column_name, is_json, parse_table, text_column
 from raycap.errors import InputError, first_line
 
 TABLE_SUFFIXES = re.compile(r"\.[ct]sv(\.gz|\.zip)?$", re.IGNORECASE)
@@ -44,7 +45,7 @@ def read_caption_blocks(location: str, column: str | None = None) -> Iterator[pa
         else:
             raise InputError(f"{location}: a COCO file, but not one of captions")
         blocks = _in_blocks(pa.array([t for t in texts if isinstance(t, str)], pa.large_string()))
-    elif column or is_json(head) or TABLE_SUFFIXES.search(location) or _has_header(head):
+    elif column or is_json(head) or TABLE_SUFFIXES.search(location) or header_in(head):
         table = parse_table(data, location, [names])
         name = next(name for name in names if name in table)
         table = table.explode(name)
@@ -53,15 +54,6 @@ def read_caption_blocks(location: str, column: str | None = None) -> Iterator[pa
         blocks = _lines(decode(data, location), head)
     for block in blocks:
         yield block.filter(pc.binary_length(pc.utf8_trim_whitespace(block)).cast(pa.bool_()))
-
-
-def _has_header(head: str) -> bool:
-    """Whether a text file is a table, as `image,caption` in the common copy of Flickr8k."""
-    for line in head.splitlines()[:MAX_TITLE_ROWS]:
-        cells = [column_name(cell.strip(' "')) for cell in re.split(r"[,;|\t]", line)]
-        if len(cells) > 1 and not set(cells).isdisjoint(CAPTION_COLUMNS):
-            return all(len(cell.split("_")) <= 3 for cell in cells)
-    return False
 
 
 def _lines(text: str, head: str) -> Iterator[pa.Array]:

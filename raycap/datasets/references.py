@@ -10,7 +10,7 @@ from raycap.datasets import coco
 from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
 from raycap.datasets.files import decode, parse_json, read_unpacked
 from raycap.datasets.matching import IMAGE_SUFFIXES
-from raycap.datasets.tables import is_json, parse_table, text_column
+from raycap.datasets.tables import MAX_TITLE_ROWS, column_name, is_json, parse_table, text_column
 from raycap.errors import InputError
 
 CAPTION_COLUMNS = (
@@ -34,7 +34,9 @@ def read_references(location: str, hint: str = "") -> AnnotationFile:
     head = data[:HEAD_BYTES].decode("utf-8-sig", "ignore")
     if is_document(data, head):
         return references_in(parse_json(data, location), location)
-    if not data.startswith(b"PAR1") and not is_json(head) and FLICKR_LINE.search(head):
+    # A table of more than a label and a caption may well begin its rows with such a label.
+    is_table = data.startswith(b"PAR1") or is_json(head) or len(header_in(head)) > 2
+    if not is_table and FLICKR_LINE.search(head):
         lines = FLICKR_LINE.findall(decode(data, location).replace("\r", "\n"))
         said = (("", n.strip(), quoted.replace('""', '"') or bare, "") for n, quoted, bare in lines)
         return _gather(location, said)
@@ -50,6 +52,15 @@ def read_references(location: str, hint: str = "") -> AnnotationFile:
     ids = column(ID_COLUMNS[:-1] if any(names) else ID_COLUMNS)
     rows = zip(ids, names, column(CAPTION_COLUMNS), column(("split",)), strict=True)
     return _gather(location, rows)
+
+
+def header_in(head: str) -> list[str]:
+    """The columns, if a text file is a table, as `image,caption` in the common copy of Flickr8k."""
+    for line in head.splitlines()[:MAX_TITLE_ROWS]:
+        cells = [column_name(cell.strip(' "')) for cell in re.split(r"[,;|\t]", line)]
+        if len(cells) > 1 and not set(cells).isdisjoint(CAPTION_COLUMNS):
+            return cells if all(len(cell.split("_")) <= 3 for cell in cells) else []
+    return []
 
 
 def is_document(data: bytes, head: str) -> bool:
