@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
+PATIENCE_S = 1800
+"""Ends a test that hangs. It is far beyond what the slowest machine needs for any one wait."""
 
 
 def stay_on_loopback(home):
@@ -44,7 +46,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, seconds=180, what="the condition"):
+def wait_for(condition, seconds=PATIENCE_S, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

@@ -5,14 +5,21 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-from benchmarks.loopback import endpoint_port, free_port, stay_on_loopback
+from benchmarks.loopback import PATIENCE_S, endpoint_port, free_port, stay_on_loopback
 
 HOME = tempfile.TemporaryDirectory(prefix="raycap-home-")
 stay_on_loopback(HOME.name)
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, so no thread may spin
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
@@ -66,7 +73,7 @@ def browser():
     with sync_playwright() as playwright:
         yield (
             launched := playwright.chromium.launch(
-                executable_path=chromium, args=["--disable-quic"]
+                executable_path=chromium, args=["--disable-quic"], timeout=1000 * PATIENCE_S
             )
         )
         launched.close()

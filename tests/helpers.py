@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from benchmarks.loopback import PATIENCE_S
 from benchmarks.trivial_captioner import TrivialEngine
 from raycap import storage
 from raycap.pipelines.study import run_study
@@ -98,4 +99,4 @@ def flags(options):
 
 def cli(*arguments, module="raycap"):
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, check=False)

@@ -7,11 +7,18 @@ from pathlib import Path
 
 
 class Slow:
+    """Does part of a job slowly, and the rest only once it is told to hurry."""
+
+    done = 0
+
     def caption(self, images, prompt):
         if folder := os.environ.get("WITNESS_FOLDER"):
             Path(folder, _node()).touch()
-            if not Path(folder).with_name("hurry").exists():
-                time.sleep(0.1 * len(images))
+            self.done += len(images)
+            while not Path(folder).with_name("hurry").exists():
+                time.sleep(0.02 * len(images))
+                if self.done < 300:
+                    break
         return [" ".join(hashlib.sha256(image.tobytes()).hexdigest()[:8]) for image in images]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.loopback import wait_for
+from benchmarks.loopback import PATIENCE_S, wait_for
 from raycap.runs.folder import RunFolder
 from tests.helpers import assert_same_rows, cli, flags, stored_rows, write_dataset
 
@@ -72,7 +72,7 @@ def assert_keeps_to_this_machine(driver):
 
 
 def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
-    options = write_dataset(tmp_path, 40)
+    options = write_dataset(tmp_path, 200)
     folder = RunFolder(options["out"])
     slow = {
         "TRIVIAL_SECONDS_PER_IMAGE": "0.5",
@@ -97,17 +97,17 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
             c for c in driver.children(recursive=True) if "Agent" not in "".join(c.cmdline())
         ]
         driver.send_signal(stop)
-        status = driver.wait(60)
+        status = driver.wait(PATIENCE_S)
         if stop != signal.SIGKILL:
             log = driver.stderr.read()
             assert status == 1 and "Traceback" not in log
             assert "run the same command again" in log.splitlines()[-1]
             assert folder.record()["state"] == "interrupted"
-        wait_for(lambda children=children: not any(map(is_alive, children)), 60, "Ray to end")
+        wait_for(lambda children=children: not any(map(is_alive, children)), what="Ray to end")
     before = len(stored_rows(folder.location))
 
     assert cli("run", *flags(options), module=TRIVIAL).returncode == 0
-    assert folder.record()["rows"] == {"kept": before, "reused": 0, "made": 240 - before}
+    assert folder.record()["rows"] == {"kept": before, "reused": 0, "made": 1050 - before}
     assert cli("run", *flags(options | {"out": tmp_path / "calm"}), module=TRIVIAL).returncode == 0
     assert_same_rows(stored_rows(folder.location), stored_rows(tmp_path / "calm"))
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.loopback import wait_for
+from benchmarks.loopback import PATIENCE_S, wait_for
 from benchmarks.trivial_captioner import DigestCaptioner
 from raycap.pipelines.pools import size_pools
 from raycap.runs.folder import RunFolder
@@ -42,6 +42,7 @@ class Witness(DigestCaptioner):
 
     def caption(self, requests):
         Path(self.folder, f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']}").touch()
+        wait_for(Path(self.folder).with_name("go").exists)
         return super().caption(requests)
 
 
@@ -59,7 +60,7 @@ def test_each_captioner_holds_its_own_gpu_and_a_lost_node_costs_no_row(tmp_path)
     )
     try:
         worker = cluster.add_node(num_cpus=1, num_gpus=2, **store)
-        engine = {"inner": Witness(0.4, str(seen)), "tiles_per_packet": 4}
+        engine = {"inner": Witness(folder=str(seen)), "tiles_per_packet": 4}
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(run_trivial, options, engine, address=cluster.address)
             wait_for(
@@ -67,8 +68,9 @@ def test_each_captioner_holds_its_own_gpu_and_a_lost_node_costs_no_row(tmp_path)
             )
             assert sorted(path.name.split()[1] for path in seen.iterdir()) == ["0", "1"]
             cluster.remove_node(worker, allow_graceful=False)
+            seen.with_name("go").touch()
             cluster.add_node(num_cpus=1, num_gpus=1, **store)
-            result = running.result(300)
+            result = running.result(PATIENCE_S)
         calm = run_trivial(options, address=cluster.address, device="cpu", out=tmp_path / "calm")
     finally:
         cluster.shutdown()

@@ -45,8 +45,12 @@ def test_an_unsteady_endpoint_gives_the_models_own_captions(tiny, tmp_path, monk
     monkeypatch.setenv("RAYCAP_API_TIMEOUT", "2")
     model, options = loaded(tiny), write_dataset(tmp_path, 3)
 
+    said = {}  # on a slow machine an honest answer may time out too, and its retry must not
+
     def caption(pixels, _=None):
-        return f"It is {model.captions([pixels])[0].text}".strip()
+        if (key := pixels.tobytes()) not in said:
+            said[key] = f"It is {model.captions([pixels])[0].text}".strip()
+        return said[key]
 
     with endpoint(caption, KEY, ["429", "stall", "empty"] * 2) as server:
         done = cli("run", *flags(options), "--model", server.url, "--save-variants")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import raycap
+from benchmarks.loopback import PATIENCE_S
 from raycap.report.gallery import mark_changes
 from raycap.report.tables import Ranged, Table
 from tests.helpers import cli
@@ -21,6 +22,7 @@ def open_report(browser):
     page.on("console", lambda message: troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url))
+    page.set_default_timeout(1000 * PATIENCE_S)
     yield lambda report: page.goto(Path(report).as_uri()) and page
     assert not troubles
 

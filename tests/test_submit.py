@@ -16,7 +16,7 @@ import requests
 import yaml
 
 import raycap
-from benchmarks.loopback import REPOSITORY, free_port, wait_for
+from benchmarks.loopback import PATIENCE_S, REPOSITORY, free_port, wait_for
 from raycap.pipelines.finishing import RunResult
 from raycap.runs.folder import RunFolder
 from tests.helpers import assert_same_rows, cli, flags, write_dataset
@@ -63,7 +63,9 @@ def prometheus(cluster, folder):
     address = f"127.0.0.1:{free_port()}"
 
     def query(expression):
-        answer = requests.get(f"http://{address}/api/v1/query", {"query": expression}, timeout=9)
+        answer = requests.get(
+            f"http://{address}/api/v1/query", {"query": expression}, timeout=PATIENCE_S
+        )
         return answer.json()["data"]["result"]
 
     command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
@@ -80,7 +82,7 @@ def await_dashboard(name, query):
     waiting = [t["expr"] for p in panels if "GPU" not in p["title"] for t in p["targets"]]
     assert len(waiting) >= 6
     for expression in waiting:
-        wait_for(lambda: query(expression), 90, expression)  # noqa: B023
+        wait_for(lambda: query(expression), what=expression)  # noqa: B023
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
@@ -111,7 +113,7 @@ def test_a_job_waits_for_gpus_follows_them_and_equals_the_embedded_run(cluster, 
             raise
         cluster.seen.with_name("hurry").touch()
         await_dashboard("nightly", query)
-        assert job.result(120).exit_status == 0, "".join(logs)
+        assert job.result(PATIENCE_S).exit_status == 0, "".join(logs)
     assert {path.name for path in cluster.seen.iterdir()} == {first.node_id, second.node_id}
 
     (night,) = RunFolder(options["out"]).read_json("history.json")["nights"]

@@ -1,10 +1,10 @@
 """The explorer, in a real browser with the real models, and over HTTP with a slow captioner."""
 
 import hashlib
+import os
 import shutil
 import socket
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from skimage import data as photos
 
 import raycap
 from benchmarks.explorer import explorer
-from benchmarks.loopback import free_port
+from benchmarks.loopback import PATIENCE_S, free_port, wait_for
 from raycap.web.browsing import BrowsedRun, Selection
 from raycap.web.history import History
 from tests.helpers import cli, encoded, flags, photo, write_dataset
@@ -23,7 +23,7 @@ from tests.test_annotate import signed_cat
 
 TOKEN = "a-token-of-some-length"
 NAME = "<img src=x onerror=alert(1)>.png"
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 def upload(page, *images):
@@ -43,6 +43,7 @@ def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
         options["out"],
     ]
     page, troubles = browser.new_page(), []
+    page.set_default_timeout(1000 * PATIENCE_S)
     page.on("dialog", lambda dialog: troubles.append(dialog.message))
     page.on("pageerror", lambda error: troubles.append(error))
     page.on(
@@ -79,7 +80,7 @@ def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
     with explorer(*serving, "--model", f"{__file__}:Slow") as url:
         page.goto(f"{url}/?again#history")
         expect(page.locator("#entries li")).to_have_count(2)
-        (stranger := browser.new_page()).goto(f"{url}/#history")
+        (stranger := browser.new_page()).goto(f"{url}/#history", timeout=1000 * PATIENCE_S)
         expect(stranger.locator("#status")).to_have_text("There is nothing here yet.")
         address = page.locator("#entries img").last.get_attribute("src")
         assert (
@@ -105,15 +106,21 @@ def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
 
 class Slow:
     def caption(self, images, prompt):
-        time.sleep(1)
+        wait_for(lambda: not Path(os.environ.get("HOLD_FILE", "no such file")).exists())
         return [
             f"{hashlib.sha256(image.tobytes()).hexdigest()} of {len(images)}" for image in images
         ]
 
 
 @pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    history = tmp_path_factory.mktemp("guarded") / "history.sqlite"
+def hold(tmp_path_factory):
+    """While this file exists, the captioner of `guarded` gives no answer."""
+    return tmp_path_factory.mktemp("guarded") / "hold"
+
+
+@pytest.fixture(scope="module")
+def guarded(hold):
+    history = hold.with_name("history.sqlite")
     serving = [
         "--port",
         free_port(),
@@ -124,19 +131,24 @@ def guarded(tmp_path_factory):
         "--model",
         f"{__file__}:Slow",
     ]
-    with explorer(*serving, RAYCAP_SERVE_TOKEN=TOKEN) as url:
+    with explorer(*serving, RAYCAP_SERVE_TOKEN=TOKEN, HOLD_FILE=str(hold)) as url:
         yield url
 
 
 def post(url, data, **headers):
     headers = {"Authorization": f"Bearer {TOKEN}"} | headers
-    return requests.post(f"{url}/api/caption", files={"image": data}, headers=headers, timeout=60)
+    return requests.post(
+        f"{url}/api/caption", files={"image": data}, headers=headers, timeout=PATIENCE_S
+    )
 
 
-def test_requests_are_batched_and_a_full_queue_answers_503(guarded):
+def test_requests_are_batched_and_a_full_queue_answers_503(guarded, hold):
+    hold.touch()
     with ThreadPoolExecutor(12) as pool:
         waiting = [pool.submit(post, guarded, encoded(photo(n))) for n in range(12)]
-        assert requests.get(f"{guarded}/healthz", timeout=60).ok
+        wait_for(lambda: sum(answer.done() for answer in waiting) == 6)
+        assert requests.get(f"{guarded}/healthz", timeout=PATIENCE_S).ok
+        hold.unlink()
         answers = [answer.result() for answer in waiting]
     assert {answer.status_code for answer in answers} == {200, 503}
     said = {n: a.json()["caption"].split() for n, a in enumerate(answers) if a.ok}
@@ -160,6 +172,7 @@ def test_what_the_server_refuses(guarded):
         answer = post(guarded, data, **headers)
         assert (answer.status_code, type(answer.json()["detail"])) == (status, str)
     assert post(guarded, good, Origin=guarded).ok
+    assert all(post(guarded, encoded(photo(1), kind)).ok for kind in ("HEIF", "AVIF"))
     with requests.Session() as session:
         assert session.post(f"{guarded}/api/sign-in", json={"token": "wrong"}).status_code == 403
         assert session.post(f"{guarded}/api/sign-in", json={"token": TOKEN}).ok
