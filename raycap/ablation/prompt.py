@@ -1,6 +1,6 @@
 """`prompt:words`: the pixels stay, and the model is told what the text says."""
 
-import re
+import regex
 
 from raycap.schema import ImageRecord
 
@@ -10,7 +10,7 @@ MOST_WORDS = 40
 def shown_words(image: ImageRecord) -> list[str]:
     """Without brackets or quotes, so that no sign can pass for a model's special token."""
     texts = (box.text for box in image.boxes if box.legible)
-    return [word for text in texts for word in re.findall(r"\w[\w'&.-]*", text)][:MOST_WORDS]
+    return [word for text in texts for word in regex.findall(r"\w[\w'&.-]*", text)][:MOST_WORDS]
 
 
 def with_words(template: str, prompt: str, image: ImageRecord) -> str:

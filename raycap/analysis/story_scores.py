@@ -14,7 +14,7 @@ from raycap.metrics.ngrams import Comparison, References, Sentences
 from raycap.metrics.scoring import jaccard
 from raycap.schema import Row
 from raycap.seeding import generator
-from raycap.words import STOP_WORDS, words
+from raycap.words import STOP_WORDS, is_latin, words
 
 SCORES = ("meteor", "bleu", "embedding", "repetition")
 PROBE_SCORES = ("follows", "change_there", "change_elsewhere")
@@ -41,13 +41,15 @@ def story_scores(
     if judged := [n for n, row in enumerate(rows) if references[row["story_id"]]]:
         told = [" ".join(rows[n]["sentences"]) for n in judged]
         theirs = [references[rows[n]["story_id"]] for n in judged]
-        if with_meteor:
+        is_english = is_latin(" ".join(text for its in theirs for text in its))
+        if with_meteor and is_english:
             values[judged, 0] = meteor_scores(told, theirs)[1]
         values[judged, 1] = Comparison(Sentences(told), References(theirs)).sentence_bleu()
-        embed([*told, *(text for its in theirs for text in its)])  # in batches, for its cache
-        values[judged, 2] = [
-            (embed(b) @ embed([a])[0]).max() for a, b in zip(told, theirs, strict=True)
-        ]
+        if is_english:
+            embed([*told, *(text for its in theirs for text in its)])  # in batches, for its cache
+            values[judged, 2] = [
+                (embed(b) @ embed([a])[0]).max() for a, b in zip(told, theirs, strict=True)
+            ]
     return _means(rows, ("tier", "strategy"), SCORES, values, seed)
 
 

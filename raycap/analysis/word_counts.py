@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from raycap.errors import InputError
 from raycap.words import STOP_WORDS, words
 
 # Pairs grow with the square of a caption's words. No caption is this long; a whole document is.
 MAX_WORDS = 2000
+TOO_LONG = f"captions of over {MAX_WORDS:,} words, left out of the priors"
 MERGE_EVERY = 8
 
 
@@ -25,6 +25,8 @@ class WordCounts:
     """Words but for stop words, and the phrases that were asked for."""
     together: sparse.csr_array
     """Symmetric, [terms, terms]. The diagonal counts each term alone."""
+    too_long: int = 0
+    """Captions of over MAX_WORDS, which are not among `captions`."""
 
     @classmethod
     def of(cls, captions: pa.Array | Sequence[str], phrases: Sequence[str] = ()) -> WordCounts:
@@ -33,6 +35,9 @@ class WordCounts:
             captions if isinstance(captions, pa.Array) else pa.array(captions, pa.large_string())
         )
         vocabulary, word, caption = _tokenize(texts)
+        is_short = np.bincount(caption, minlength=len(texts)) <= MAX_WORDS
+        if not is_short.all():
+            return replace(cls.of(texts.filter(is_short), phrases), too_long=int(sum(~is_short)))
         index = {text: position for position, text in enumerate(vocabulary)}
         is_term = np.array([text not in STOP_WORDS for text in vocabulary], bool)
         kept = is_term[word]
@@ -72,7 +77,8 @@ def _add(parts: list[WordCounts]) -> WordCounts:
         moved = sparse.csr_array((old.data, new[old.indices], old.indptr), (len(new), size))
         places = new, np.arange(len(new), dtype=np.int32)
         total += sparse.csr_array((np.ones(len(new), np.int64), places), (size, len(new))) @ moved
-    return WordCounts(sum(part.captions for part in parts), encoded.dictionary, total)
+    captions, too_long = sum(p.captions for p in parts), sum(p.too_long for p in parts)
+    return WordCounts(captions, encoded.dictionary, total, too_long)
 
 
 def _tokenize(texts: pa.Array) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -87,8 +93,6 @@ def _tokenize(texts: pa.Array) -> tuple[list[str], np.ndarray, np.ndarray]:
     in_order = pa.ListArray.from_arrays(spelt.offsets, encoded.indices).take(pieces.indices)
     starts = split.offsets.to_numpy()
     lengths = np.diff(in_order.offsets.to_numpy()[starts - starts[0]])
-    if len(lengths) and lengths.max() > MAX_WORDS:
-        raise InputError(f"a caption has {lengths.max():,} words, over the limit of {MAX_WORDS:,}")
     caption = np.repeat(np.arange(len(texts), dtype=np.int32), lengths)
     return encoded.dictionary.to_pylist(), in_order.flatten().to_numpy(), caption
 

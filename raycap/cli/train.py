@@ -69,7 +69,7 @@ def _show(found: dict[str, Any]) -> None:
     if scores := found["scores"]:
         names = ["bleu_4", "cider", "rouge_l", "rouge_1"]
         rows = [
-            [s["split"], s["decoding"], s["images"], *(f"{s[n]:.3f}" for n in names)]
+            [s["split"], s["decoding"], s["images"], *(printing.figure(s[n]) for n in names)]
             for s in scores
         ]
         printing.table(["split", "decoding", "images", *names], rows, text_columns=2)

@@ -22,6 +22,7 @@ from raycap.metrics.ptb import tokenize
 ORDERS = 4
 CIDER_SIGMA = 6.0
 ROUGE_BETA = 1.2
+NO_CIDER = "CIDEr-D needs two images at least whose references differ"
 
 
 def _mix(hashes: np.ndarray, with_values: np.ndarray) -> np.ndarray:
@@ -91,6 +92,11 @@ class DocumentFrequencies:
             once_an_image = gram[_distinct(_mix(gram, references.image[sentence]))[0]]
             by_order.append(pd.Series(once_an_image).value_counts(sort=False).astype(np.int32))
         return cls(len(references.per_image), by_order)
+
+    @property
+    def tell_images_apart(self) -> bool:
+        """If not, as with one image, every weight is 0 and so is any caption's CIDEr."""
+        return any((counts < self.images).any() for counts in self.by_order)
 
     def weights(self, order: int, grams: np.ndarray) -> np.ndarray:
         found = self.by_order[order].reindex(grams, fill_value=1).to_numpy()

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
+
+import regex
+
+from raycap.words import normalized, spaced
 
 _ABBREVIATIONS = """
     mr mrs ms dr prof sr jr st ste ave blvd rd mt ft inc co corp ltd bros vs etc dept univ
     sen rep gov gen col lt sgt capt rev pres jan feb mar apr jun jul aug sep sept oct nov dec
     mon tue tues wed thu thurs fri calif fla colo conn ala ariz ky sq est bldg
 """
-_LETTER, _ALNUM = r"[^\W\d_]", r"[^\W_]"
+_LETTER, _ALNUM = r"[\p{L}\p{M}\p{No}\p{Nl}]", r"[\p{L}\p{M}\p{N}]"
 _CLITIC = r"'(?:s|m|d|re|ve|ll)(?![a-z])"
 _STEM = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
 # As in the Stanford lexer, the longest match wins. A rule's group `more` is context: it counts
 # toward the length, but stays for the next token.
 _RULES = [
-    re.compile(rule)
+    regex.compile(rule)
     for rule in (
         r"(?:can(?P<more>not)|(?:gon|wan)(?P<more2>na)|got(?P<more3>ta))(?![a-z])",
         r"[a-z]*[a-mo-z](?P<more>n't)",
@@ -38,13 +41,16 @@ _RULES = [
         r".",
     )
 ]
-_CAPITALS = re.compile(r"[A-Z]+(?:[+&][A-Z]+)+")  # AT&T is one token, at&t is three
-_SPELLING = str.maketrans("’‘“”–—…", '\'`""--.')
+_CAPITALS = regex.compile(r"[A-Z]+(?:[+&][A-Z]+)+")  # AT&T is one token, at&t is three
+_SPELLING = str.maketrans("’‘“”«»–—…", '\'`""""--.')
+_INVISIBLE = regex.compile(r"\p{Cf}")
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
-_PUNCTUATION = re.compile(r"""['`]{1,2}|["?!,:;]|\.+|-{1,4}""")
+_PUNCTUATION = regex.compile(r"""['`]{1,2}|["?!,:;]|\.+|-{1,4}""")
 
 
 def tokenize(sentence: str) -> list[str]:
+    if not sentence.isascii():
+        sentence = spaced(_INVISIBLE.sub(" ", normalized(sentence)))
     return [token for chunk in sentence.split() for token in _tokenize_chunk(chunk)]
 
 

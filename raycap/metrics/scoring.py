@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from raycap.errors import InputError, suggest
-from raycap.metrics.ngrams import Comparison, DocumentFrequencies, References, Sentences
+from raycap.metrics.ngrams import NO_CIDER, Comparison, DocumentFrequencies, References, Sentences
 from raycap.models import locations
 from raycap.schema import METRIC_TYPES
 from raycap.seeding import digest
-from raycap.words import words
+from raycap.words import VERSION, is_latin, normalized, words
 
 Captions = Sequence[str]
 
@@ -23,6 +23,11 @@ Captions = Sequence[str]
 JACCARD_IGNORES = frozenset(["for", "a", "of", "the", "and", "to", "in", "its", "his", "her"])
 FROM_CAPTIONER = "logprob_drop"
 """The one metric that needs the pixels, so it cannot be redone from stored captions."""
+NOT_ENGLISH = "it reads English, and these captions are in another script"
+
+
+def changed(original: str, ablated: str) -> bool:
+    return normalized(original) != normalized(ablated)
 
 
 def jaccard(original: str, ablated: str) -> float:
@@ -39,11 +44,11 @@ class Scorer:
     def __init__(self, names: Sequence[str], references: Sequence[Captions] = ()) -> None:
         self._corpus = [captions for captions in references if captions]
         corpus = digest(self._corpus) if any(METRICS[n].needs_references for n in names) else ""
-        self.signatures = {
-            name: METRICS[name].signature() + (f"|{corpus}" * METRICS[name].needs_references)
-            for name in names
-        }
+        self.signatures = {name: f"{METRICS[name].signature()}|words {VERSION}" for name in names}
         """By metric, all that its values depend on beside the two captions."""
+        for name in names:
+            if METRICS[name].needs_references:
+                self.signatures[name] += f"|{corpus}"
 
     def score(
         self,
@@ -56,6 +61,10 @@ class Scorer:
         for name in self.signatures if names is None else names:
             metric = METRICS[name]
             rows = [i for i, found in enumerate(references) if found or not metric.needs_references]
+            if metric.english_only:
+                rows = [i for i in rows if is_latin(originals[i]) and is_latin(ablated[i])]
+            if name == "cider_diff" and not self.frequencies.tell_images_apart:
+                rows = []
             columns: list[Any] = [[c[i] for i in rows] for c in (originals, ablated, references)]
             values = np.full(len(originals), None, object)
             if rows:
@@ -76,7 +85,7 @@ class Scorer:
     def embedder(self) -> Any:
         from raycap.models.sentence_encoder import SentenceEmbedder
 
-        return SentenceEmbedder(self.signatures["embedding"])
+        return SentenceEmbedder(self.signatures["embedding"].partition("|")[0])
 
     @cached_property
     def relatedness(self) -> Any:
@@ -92,6 +101,7 @@ class Metric:
     needs_references: bool = False
     perfect: float | None = None
     """What equal captions score, for a metric in which more means more alike."""
+    english_only: bool = False
 
 
 def _loss_against_references(
@@ -106,7 +116,7 @@ def _loss_against_references(
 
 
 METRICS = {
-    "changed": Metric(lambda _, a, b, __: list(map(str.__ne__, a, b)), lambda: "exact text"),
+    "changed": Metric(lambda _, a, b, __: list(map(changed, a, b)), lambda: "exact text"),
     "jaccard": Metric(
         lambda _, a, b, __: list(map(jaccard, a, b)), lambda: "2016 stop list", perfect=1
     ),
@@ -114,17 +124,24 @@ METRICS = {
         lambda scorer, a, b, _: scorer.embedder.cosines(a, b),
         locations.embedding_signature,
         perfect=1,
+        english_only=True,
     ),
     "tree_lstm": Metric(
         lambda scorer, a, b, _: scorer.relatedness.scores(a, b),
         locations.tree_lstm_signature,
         perfect=5,
+        english_only=True,
     ),
     "bleu_diff": _loss_against_references(lambda _, c: c.sentence_bleu(), "ptb|add-one BLEU-4"),
     "cider_diff": _loss_against_references(lambda s, c: c.cider(s.frequencies), "ptb|CIDEr-D"),
 }
 METRIC_COLUMNS = METRIC_TYPES | {name: pa.float64() for name in METRICS if name not in METRIC_TYPES}
 ALWAYS = ("changed", "jaccard")
+
+
+def why_null(name: str) -> str:
+    """For a row that has both captions and any references that the metric needs."""
+    return NOT_ENGLISH if METRICS[name].english_only else NO_CIDER
 
 
 def choose_metrics(asked: Sequence[str] | None, has_references: bool) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,14 +11,13 @@ import torch
 from torch import Tensor
 
 from raycap.models.decoding import Beams, Stepper, Stop, Tokens, decode
-from raycap.words import words
+from raycap.words import word_spans, words
 
 Blocked = Callable[[str, Sequence[str]], bool]
 """Whether a word may not follow these earlier words of its sentence."""
 
 # After so many blocked words in one place, the sentence ends there.
 MOST_REFUSALS = 24
-_LETTERS = re.compile(r"[^\W_]+")
 
 
 def decode_words(
@@ -36,11 +34,11 @@ def decode_words(
     def fault(tokens: Tokens, *, is_whole: bool) -> int | None:
         """The first token of the first blocked word."""
         written, earlier = text(tokens), list[str]()
-        for found in _LETTERS.finditer(written):
-            for word in words(found[0]) if is_whole or found.end() < len(written) else ():
+        for start, end in word_spans(written):
+            for word in words(written[start:end]) if is_whole or end < len(written) else ():
                 if blocked(word, earlier):
                     lengths = [len(text(tokens[: n + 1])) for n in range(len(tokens))]
-                    return min(bisect_right(lengths, found.start()), len(tokens) - 1)
+                    return min(bisect_right(lengths, start), len(tokens) - 1)
                 earlier.append(word)
         return None
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -22,6 +22,7 @@ from raycap.report.pictures import jpeg_uri, thumbnail
 from raycap.runs.folder import RunFolder
 from raycap.schema import ImageRecord, Pixels, Row
 from raycap.tasks.variant_files import load_scene
+from raycap.words import normalized, word_spans
 
 MAX_CARDS, PER_END, MAX_FALSE_CARDS = 120, 3, 12
 PICTURE_BYTES = 7 << 20
@@ -103,11 +104,20 @@ def _card(row: Row, label: str) -> Card:
 
 
 def mark_changes(original: str, ablated: str) -> tuple[Marked, Marked]:
-    one, other = (re.findall(r"\w+\s*|\W\s*", text) for text in (original, ablated))
+    one, other = _pieces(original), _pieces(ablated)
     keys = [[piece.strip().lower() for piece in pieces] for pieces in (one, other)]
     spans = difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_opcodes()
     before = [("".join(one[a:b]), kind != "equal") for kind, a, b, _, _ in spans if a < b]
     return before, [("".join(other[a:b]), kind != "equal") for kind, _, _, a, b in spans if a < b]
+
+
+def _pieces(caption: str) -> list[str]:
+    """Each word and each other sign, with the space after it."""
+    caption = normalized(caption)
+    starts = {place for place, letter in enumerate(caption) if not letter.isspace()}
+    for start, end in word_spans(caption):
+        starts.difference_update(range(start + 1, end))
+    return [caption[start:end] for start, end in pairwise(sorted({0, *starts, len(caption)}))]
 
 
 def _add_pictures(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,11 +18,12 @@ from raycap.models.detector import Detection
 from raycap.models.interface import Caption, View
 from raycap.models.loaded import Loaded
 from raycap.schema import Pixels, TextBox
+from raycap.words import word_spans
 
 # Masks are kept at this size, whatever the photo's.
 MAP_SIDE = 640
 VIEWS_AT_ONCE = 32
-WORD = re.compile(r"[^\W_]+(?:['’-][^\W_]+)*")
+JOINERS = ("'", "’", "-")
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,16 @@ def objects(pixels: Pixels, found: Sequence[Detection]) -> dict[str, np.ndarray]
     return {f"{found[n].label} {n + 1}": owners == n for n in np.unique(owners) if n >= 0}
 
 
+def _whole_words(caption: str) -> list[tuple[int, int]]:
+    """`t-shirt` and `dog's` get one heat map each."""
+    spans: list[tuple[int, int]] = []
+    for start, end in word_spans(caption):
+        if spans and caption[spans[-1][1] : start] in JOINERS:
+            start = spans.pop()[0]
+        spans.append((start, end))
+    return spans
+
+
 def explain(
     model: Loaded, pixels: Pixels, caption: Caption, regions: dict[str, np.ndarray], fill: Ablation
 ) -> Explanation:
@@ -113,7 +123,7 @@ def explain(
     indent = len(whole) - len(whole.lstrip())
     ends = [len(model.model.text(caption.tokens[:n])) for n in range(len(caption.tokens) + 1)]
     bounds = np.array(ends) - indent
-    spans = [word.span() for word in WORD.finditer(caption.text)]
+    spans = _whole_words(caption.text)
     of_word = [(bounds[:-1] < end) & (bounds[1:] > start) for start, end in spans]
     by_word = np.array(of_word, float).reshape(len(spans), drops.shape[1]) @ drops.T
     words = [caption.text[start:end] for start, end in spans]

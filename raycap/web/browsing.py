@@ -20,7 +20,8 @@ from raycap.schema import Pixels
 from raycap.tasks.variant_files import load_scene
 from raycap.words import words
 
-LABELS = ["image_id", "file_name", "group", "ablation", "original", "ablated"]
+CAPTIONS = ["original", "ablated"]
+LABELS = ["image_id", "file_name", "group", "ablation", *CAPTIONS]
 PAGE_ROWS = 20
 
 
@@ -53,6 +54,7 @@ class BrowsedRun:
             self._keys[name] = (
                 pc.rank(self._rows[name], tiebreaker="dense").to_numpy().astype(float)
             )
+        self._not_ascii = {name: _split_if_not_ascii(self._rows[name]) for name in CAPTIONS}
         self._manifest = folder.read_table(MANIFEST_FILE) if self._spec.get("images") else None
         self._order = lru_cache(maxsize=8)(self._select)
         self.facts = {
@@ -107,9 +109,23 @@ class BrowsedRun:
     def _saying(self, said: list[str]) -> np.ndarray:
         if not said:
             return np.zeros(len(self._rows), bool)
-        gap = r"[^\pL\pN]"  # words are letters and digits alone, so none needs escaping
+        # Arrow searches the ASCII captions, whose words are runs of these letters.
+        gap = "[^a-z0-9]"
         pattern = f"(?i)(?:^|{gap}){f'{gap}+'.join(said)}(?:$|{gap})"
+
+        def search(column: str) -> np.ndarray:
+            found = np.array(pc.match_substring_regex(self._rows[column], pattern))
+            rows, split = self._not_ascii[column]
+            found[rows] = pc.match_substring(split, f" {' '.join(said)} ")
+            return found
+
         with ThreadPoolExecutor(2) as pool:
-            columns = self._rows["original"], self._rows["ablated"]
-            found = pool.map(lambda column: pc.match_substring_regex(column, pattern), columns)
-            return pc.or_(*found).to_numpy()
+            return np.logical_or(*pool.map(search, CAPTIONS))
+
+
+def _split_if_not_ascii(captions: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Their rows, and their words with a space on each side."""
+    rows = np.flatnonzero(~pc.string_is_ascii(captions).to_numpy())
+    encoded = captions.take(rows).combine_chunks().dictionary_encode()
+    split = [f" {' '.join(words(text))} " for text in encoded.dictionary.to_pylist()]
+    return rows, pa.array(split, pa.large_string()).take(encoded.indices)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -11,12 +9,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import regex
 from PIL import Image
 
 from raycap.errors import InputError
 from raycap.models.files import ModelFiles
 from raycap.schema import FORMAT_VERSION, Pixels
 from raycap.settings import DEFAULT_DETECTOR, SIGLIP
+from raycap.words import LETTERS, normalized, spaced
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 CAPTIONER, REGION = "raycap-captioner", "raycap-region"
@@ -28,12 +28,12 @@ ENCODERS = {
 }
 END, UNKNOWN = 0, 1
 """The end token also starts a sentence."""
-_TOKEN = re.compile(r"[^\W_]+(?:-[^\W_]+)*|'s\b")
+_TOKEN = regex.compile(rf"{LETTERS}(?:-{LETTERS})*|'s\b")
 
 
 def split_words(text: str) -> list[str]:
     """As the COCO evaluation splits them, which keeps `t-shirt` whole."""
-    return _TOKEN.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'"))
+    return _TOKEN.findall(spaced(normalized(text)).lower().replace("’", "'"))
 
 
 def vocabulary_of(texts: Iterable[str], min_count: int, start: Sequence[str] = ()) -> list[str]:
