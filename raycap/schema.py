@@ -21,6 +21,9 @@ GROUPS = ("A", "B", "C", "text", "unknown")
 NO_ABLATION = "none"
 """The `ablation` of the one row of an image to which no ablation applies."""
 
+CERTAIN = "certain"
+"""The `orientation` of an image whose annotations fit it in only one way."""
+
 METRIC_TYPES = {
     "changed": pa.bool_(),
     "jaccard": pa.float64(),
@@ -48,6 +51,8 @@ RESULTS = pa.schema(
         "key": pa.string(),
         "retry": pa.bool_(),
         "outside_boxes": pa.int32(),
+        "from_box": pa.bool_(),
+        "orientation": pa.string(),
         "original_tokens": pa.list_(pa.int32()),
         "original_logprob": pa.float64(),
         "original_truncated": pa.bool_(),
@@ -80,6 +85,12 @@ class Instance(NamedTuple):
     category: str
     polygons: list[np.ndarray]
     rle: str = ""
+    is_box: bool = False
+
+    @property
+    def is_faulty(self) -> bool:
+        """The object is there, but its outline could not be read."""
+        return not (self.polygons or self.rle)
 
 
 @dataclass(slots=True)
@@ -103,13 +114,17 @@ class ImageRecord:
     matched_words: list[str] = field(default_factory=list)
     upright: bool = False
     """Whether it was annotated after EXIF rotation, which its size cannot always tell."""
+    exif: str = ""
+    """`upright` or `stored`, as the user chose for images whose size does not tell."""
+    has_faulty_text: bool = False
+    """Whether it has text whose box could not be read."""
     member: Any = None
     """Its place in an archive. Not stored."""
 
 
 _WORDS = pa.list_(pa.string())
 _BOX = [(name, pa.float64()) for name in ("x", "y", "width", "height")]
-_POLYGONS = pa.list_(pa.list_(pa.float64()))
+_MASK = [("polygons", pa.list_(pa.list_(pa.float64()))), ("rle", pa.string())]
 MANIFEST = pa.schema(
     {
         "image_id": pa.string(),
@@ -120,12 +135,14 @@ MANIFEST = pa.schema(
         "group": pa.string(),
         "boxes": pa.list_(pa.struct([*_BOX, ("legible", pa.bool_()), ("text", pa.string())])),
         "instances": pa.list_(
-            pa.struct([("category", pa.string()), ("polygons", _POLYGONS), ("rle", pa.string())])
+            pa.struct([("category", pa.string()), *_MASK, ("is_box", pa.bool_())])
         ),
         "categories": _WORDS,
         "references": _WORDS,
         "legible_words": _WORDS,
         "matched_words": _WORDS,
         "upright": pa.bool_(),
+        "exif": pa.string(),
+        "has_faulty_text": pa.bool_(),
     }
 )

@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 
 import raycap
 from raycap.ablation.regions import instance_mask
-from raycap.datasets import coco, images
+from raycap.datasets import coco, images, outlines
 from raycap.datasets.groups import read_groups
 from raycap.datasets.images import BadImage, decode_image
 from raycap.datasets.manifest import build_manifest
@@ -64,7 +64,7 @@ def test_all_of_coco_text(data):
 @given(st.integers(0, 999), st.floats(0.001, 1))
 def test_run_lengths_are_checked_as_pycocotools_writes_them(seed, density):
     mask = np.asfortranarray(np.random.default_rng(seed).random((70, 90)) < density**3, np.uint8)
-    runs = coco._decompress(coco_mask.encode(mask)["counts"].decode())
+    runs = outlines.decompress(coco_mask.encode(mask)["counts"].decode())
     np.testing.assert_array_equal(np.repeat(np.arange(len(runs)) % 2, runs), mask.ravel("F"))
 
 
@@ -83,7 +83,7 @@ def test_groups_go_by_whole_legible_content_words(tmp_path):
     assert (found["1"].matched_words, found["3"].legible_words) == (["exit"], ["sin"])
 
 
-def test_a_faulty_annotation_costs_only_itself(tmp_path):
+def test_faulty_annotations_are_counted(tmp_path):
     compressed = coco_mask.encode(np.ones((HEIGHT, WIDTH), np.uint8, order="F"))["counts"].decode()
 
     def edit(documents):
@@ -119,15 +119,15 @@ def test_a_faulty_annotation_costs_only_itself(tmp_path):
         documents["captions"]["images"] = [*documents["captions"]["images"], {"id": 77}]
 
     manifest, found = manifest_of(write_dataset(tmp_path, 2, edit))
-    assert (len(found["1"].boxes), len(found["1"].instances)) == (2, 3)
+    assert (len(found["1"].boxes), len(found["1"].instances)) == (3, 10)
+    assert sum(instance.is_faulty for instance in found["1"].instances) == 7
     assert found["2"].group == "B", "an image whose only box is faulty is not free of text"
     assert manifest.problems == {
-        "text: boxes of negative size": 1,
         "text: boxes with no area": 2,
         "text: boxes outside their image": 1,
         "text: malformed annotations": 2,
         "text: annotations of an unlisted image": 1,
-        "instances: empty segmentations": 2,
+        "instances: objects with no outline and no box": 2,
         "instances: polygons of fewer than three points": 2,
         "instances: malformed annotations": 2,
         "instances: masks of another size than their image": 1,

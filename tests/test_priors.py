@@ -129,7 +129,7 @@ def test_questions_that_cannot_be_answered_say_why(tmp_path):
     (other := tmp_path / "other.txt").write_text("word " * 3000)
     with pytest.raises(InputError, match="priors of other captions"):
         raycap.count_priors(other, stored)
-    with pytest.raises(InputError, match=r"other\.txt: a caption has 3,000 words"):
+    with pytest.raises(InputError, match=r"other\.txt: no captions to count"):
         raycap.count_priors(other)
 
 

@@ -26,9 +26,7 @@ SAVED = {
         )
         + ";;;;;;\r\n"
     ).encode("utf-8-sig"),
-    "pairs.jsonl": PAIRS.replace({"ablated": {"": None}})
-    .to_json(orient="records", lines=True)
-    .encode(),
+    "pairs.jsonl": PAIRS.to_json(orient="records", lines=True).encode(),
     "pairs.parquet": PAIRS.to_parquet(),
 }
 

@@ -48,6 +48,9 @@ def study_options(
     instances: Annotated[Text, option("FILE", "COCO instance masks.")] = None,
     captions: Captions = None,
     groups: Annotated[Text, option("FILE", "A table of image_id and group.")] = None,
+    exif: Annotated[
+        Text, option("upright|stored", "How turned photos were annotated. Default: upright.")
+    ] = None,
     ocr: Annotated[bool | None, typer.Option(help="Read the text, and check each fill.")] = None,
     detector: Detector = None,
     words_prompt: Annotated[Text, option("S", "For prompt:words, with {words}, {prompt}.")] = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 import re
 from collections import defaultdict
@@ -15,12 +14,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
-from raycap.datasets.coco import AnnotatedImage, AnnotationFile
+from raycap.datasets.annotations import AnnotatedImage, AnnotationFile
 from raycap.datasets.files import parse_json, read_unpacked
 from raycap.datasets.image_files import read_image
-from raycap.datasets.images import FORMATS
+from raycap.datasets.images import BadImage, opened
 from raycap.datasets.matching import match
 from raycap.errors import InputError, first_line
 from raycap.schema import ImageRecord
@@ -121,8 +120,7 @@ def _natural(name: str) -> list[Any]:
 
 
 def _capture_time(images: str, file: ImageRecord) -> datetime | None:
-    with suppress(InputError, OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        exif = Image.open(io.BytesIO(read_image(images, file)), formats=FORMATS).getexif()
-        taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+    with suppress(InputError, BadImage), opened(read_image(images, file)) as image:
+        taken = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
         return datetime.strptime(str(taken)[:19], "%Y:%m:%d %H:%M:%S")
     return None

@@ -15,6 +15,7 @@ from skimage import data
 
 from raycap import storage
 from raycap.datasets.images import encode_png
+from raycap.storage.outputs import refuse_foreign
 
 CUP = [110, 85, 175, 66, 215, 28, 290, 17, 365, 35, 405, 80, 428, 68, 430, 110, 478, 190, 470, 275,
        410, 350, 290, 390, 170, 360, 95, 280, 76, 180]  # fmt: skip
@@ -41,8 +42,9 @@ SCENES = [
 ]
 
 
-def write_demo_dataset(folder: str) -> dict[str, str]:
-    """Returns the options of a run that name its inputs."""
+def write_demo_dataset(folder: str, *, is_ours: bool = False) -> dict[str, str]:
+    """Returns the options of a run that name its inputs. `is_ours`: a demo has run there."""
+    files = {}
     images, boxes, masks, captions = [], {}, [], []
     categories = [name for name, _ in OBJECTS.values()]
     for image_id, scene in enumerate(SCENES, 1):
@@ -60,7 +62,7 @@ def write_demo_dataset(folder: str) -> dict[str, str]:
         images.append(
             {"id": image_id, "file_name": name, "width": photo.width, "height": photo.height}
         )
-        _write_if_different(storage.join(folder, "images", name), encode_png(np.asarray(photo)))
+        files[f"images/{name}"] = encode_png(np.asarray(photo))
     listed = [{"id": index, "name": name} for index, name in enumerate(categories)]
     documents: dict[str, Any] = {
         "text": {"imgs": {image["id"]: image for image in images}, "anns": boxes},
@@ -68,8 +70,11 @@ def write_demo_dataset(folder: str) -> dict[str, str]:
         "captions": {"images": images, "annotations": captions},
     }
     options = {kind: storage.join(folder, f"{kind}.json") for kind in documents}
-    for kind, document in documents.items():
-        _write_if_different(options[kind], json.dumps(document).encode())
+    files |= {f"{kind}.json": json.dumps(document).encode() for kind, document in documents.items()}
+    if not is_ours:
+        refuse_foreign(folder, {name: content.__eq__ for name, content in files.items()})
+    for name, content in files.items():
+        _write_if_different(storage.join(folder, name), content)
     return options | {"images": storage.join(folder, "images")}
 
 

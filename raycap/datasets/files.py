@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -16,6 +17,10 @@ from raycap.errors import InputError
 
 # COCO's largest annotation file is 0.5 GB.
 MAX_BYTES = 4 << 30
+# Half of a surrogate pair is valid JSON, but no text that could be stored.
+_ESCAPES = re.compile(
+    r"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
 
 
 def split_member(location: str) -> tuple[str, str]:
@@ -82,6 +87,9 @@ def decode(data: bytes, location: str) -> str:
 
 def parse_json(data: bytes | str, location: str, **options: Any) -> Any:
     try:
-        return json.loads(data, **options)
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        if "\\ud" in text or "\\uD" in text:
+            text = _ESCAPES.sub(lambda found: "\\ufffd" if found["half"] else found[0], text)
+        return json.loads(text, **options)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{location}: not valid JSON ({error})") from None

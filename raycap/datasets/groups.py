@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
+from raycap.datasets.annotations import AnnotationFile
+from raycap.datasets.references import NAME_COLUMNS, image_names
 from raycap.datasets.tables import read_table, text_column
 from raycap.errors import InputError
 from raycap.schema import GROUPS, ImageRecord
@@ -33,16 +34,16 @@ def group_name(label: str) -> str:
 
 def read_groups(location: str) -> AnnotationFile:
     """A table of `image_id` or `file_name`, and `group`. Each image's one item is its group."""
-    table = read_table(location, [("image_id", "file_name"), "group"])
-    blank = [""] * len(table)
-    ids, names = (text_column(table, c) if c in table else blank for c in ("image_id", "file_name"))
+    table = read_table(location, [("image_id", *NAME_COLUMNS), "group"])
+    ids, labels = text_column(table, "image_id"), text_column(table, "group")
     found = AnnotationFile(location)
-    for image_id, name, label in zip(ids, names, text_column(table, "group"), strict=True):
+    for image_id, name, label in zip(ids, image_names(table), labels, strict=True):
         if not label or not (image_id or name):
             found.problems["rows with no image or no group"] += 1
             continue
-        key, group = canonical_id(image_id) or name, group_name(label)
-        image = found.images.setdefault(key, AnnotatedImage(key, name, None, [group]))
-        if image.items != [group]:
-            raise InputError(f"{location}: image {key} is in both {image.items[0]} and {group}")
+        image, group = found.image(image_id, name), group_name(label)
+        if image.items not in ([], [group]):
+            both = f"{image.items[0]} and {group}"
+            raise InputError(f"{location}: image {name or image_id} is in both {both}")
+        image.items = [group]
     return found

@@ -7,10 +7,15 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from raycap import storage
-from raycap.datasets.images import MAX_FILE_BYTES, BadImage, decode_image
-from raycap.datasets.matching import IMAGE_SUFFIXES
+from raycap.datasets.images import (
+    IMAGE_SUFFIXES,
+    MAX_FILE_BYTES,
+    BadImage,
+    decode_image,
+    fits_both_ways,
+)
 from raycap.errors import InputError, RaycapError
-from raycap.schema import ImageRecord, Pixels
+from raycap.schema import CERTAIN, ImageRecord, Pixels
 from raycap.storage import archives
 from raycap.storage.overlapped import OverlappedReader
 
@@ -70,7 +75,14 @@ def read_image(images: str, image: ImageRecord) -> bytes:
 
 
 def pixels_of(data: bytes, image: ImageRecord) -> Pixels:
-    return decode_image(data, image.sizes, upright=image.upright)
+    return decode_image(data, image.sizes, upright=image.upright, exif=image.exif)
+
+
+def orientation_of(data: bytes, image: ImageRecord) -> str:
+    """`upright` or `stored` where nothing tells which was annotated, and else `certain`."""
+    if image.upright or not fits_both_ways(data, image.sizes):
+        return CERTAIN
+    return image.exif or "upright"
 
 
 def load_photo(location: str) -> Pixels:

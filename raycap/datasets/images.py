@@ -4,54 +4,91 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from pillow_heif import register_heif_opener
 
 from raycap.errors import first_line
 from raycap.schema import Pixels
 
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 256 << 20
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".jif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
+    *(".avif", ".heic", ".heif", ".hif"),
+)
+Size = tuple[int, int]
+
+register_heif_opener()
 
 
 class BadImage(Exception):
     """Its text is the reason in the image's error rows."""
 
 
-def decode_image(
-    data: bytes, annotated_sizes: Sequence[tuple[int, int]] = (), *, upright: bool = False
-) -> Pixels:
-    if len(annotated_sizes) > 1:
-        sizes = " and ".join(f"{width}x{height}" for width, height in annotated_sizes)
-        raise BadImage(f"the annotation files disagree on its size: {sizes}")
+@contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """Only its header has been read. Whatever is wrong with it is raised as BadImage."""
     too_large = f"oversized: more than {MAX_PIXELS // 10**6} megapixels"
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(data), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise BadImage(too_large)
-        image.load()
-        return _to_rgb(_orient(image, annotated_sizes[0] if annotated_sizes else None, upright))
+        yield image
     except Image.DecompressionBombError:
         raise BadImage(too_large) from None
     except Image.UnidentifiedImageError:
-        raise BadImage("unreadable: not an image in a supported format") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise BadImage(f"unreadable: not an image in any of {', '.join(FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise BadImage(f"unreadable: {first_line(error)}") from None
 
 
-def _orient(image: Image.Image, annotated: tuple[int, int] | None, turned: bool) -> Image.Image:
-    # Where both orientations fit, the stored one is taken: COCO was annotated without EXIF.
-    if image.size == annotated and not turned:
-        return image
-    upright = ImageOps.exif_transpose(image)
-    if annotated in (None, upright.size):
-        return upright
-    width, height = annotated or upright.size
-    raise BadImage(f"its size is {image.width}x{image.height}, but annotated as {width}x{height}")
+def decode_image(
+    data: bytes, annotated_sizes: Sequence[Size] = (), *, upright: bool = False, exif: str = ""
+) -> Pixels:
+    """Upright, as labelling tools show it, unless only the stored pixels have the annotated size.
+
+    `upright`: its annotations say that they are. `exif`: the user's choice, where both ways fit.
+    """
+    if len(annotated_sizes) > 1:
+        sizes = " and ".join(f"{width}x{height}" for width, height in annotated_sizes)
+        raise BadImage(f"the annotation files disagree on its size: {sizes}")
+    with opened(data) as stored:
+        stored.load()
+        ways = [stored]
+        if _exif_turn(stored):
+            turned = ImageOps.exif_transpose(stored)
+            if upright and exif == "stored":
+                raise BadImage("its annotations say that they are upright, against --exif stored")
+            ways = (
+                [turned] if upright else [stored, turned] if exif == "stored" else [turned, stored]
+            )
+        for image in ways:
+            if not annotated_sizes or image.size in annotated_sizes:
+                return _to_rgb(image)
+    width, height = annotated_sizes[0]
+    raise BadImage(f"its size is {stored.width}x{stored.height}, but annotated as {width}x{height}")
+
+
+def fits_both_ways(data: bytes, annotated_sizes: Sequence[Size]) -> bool:
+    """Whether EXIF turns or mirrors it, and no annotated size shows if that was heeded."""
+    with opened(data) as image:
+        turn = _exif_turn(image)
+        swaps_sides = turn >= 5 and image.width != image.height
+    return bool(turn) and not (swaps_sides and annotated_sizes)
+
+
+def _exif_turn(image: Image.Image) -> int:
+    """From 2 to 8, or 0 for none."""
+    if image.format == "TIFF":  # Pillow itself turns these as it loads them
+        return 0
+    turn = image.getexif().get(ExifTags.Base.Orientation)
+    return turn if isinstance(turn, int) and 2 <= turn <= 8 else 0
 
 
 def _to_rgb(image: Image.Image) -> Pixels:

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from raycap.datasets import coco
-from raycap.datasets.coco import AnnotatedImage, AnnotationFile, category_name
+from raycap.datasets.annotations import AnnotatedImage, AnnotationFile
+from raycap.datasets.coco import category_name
 from raycap.datasets.groups import assign_group, read_groups
 from raycap.datasets.image_files import list_images
 from raycap.datasets.matching import match, number_in
@@ -29,6 +30,8 @@ class Manifest:
     """For each annotation file that a model made, its `model` and the `shape` of its regions."""
     splits: dict[str, str] = field(default_factory=dict)
     """By file name, where the caption file has them."""
+    object_shape: str = "masks"
+    """Or `boxes`, or `mixed`."""
 
     def category(self, name: str) -> str:
         """The standard spelling of a category that the user named."""
@@ -95,6 +98,9 @@ class _Joiner:
             self.manifest.categories = instances.categories
             for record, found in self._join("instances", instances):
                 record.instances, record.categories = found.items, sorted(set(found.labels))
+            self.manifest.object_shape = coco.shape_of(
+                found for record in self._records.values() for found in record.instances
+            )
         if spec.captions:
             for record, found in self._join("captions", read_references(spec.captions, hint)):
                 record.references = found.items
@@ -103,16 +109,20 @@ class _Joiner:
         if spec.text:
             for record, found in self._join("text", coco.read_text(spec.text, hint)):
                 record.boxes = self._inside(found.items, record)
+                record.has_faulty_text = found.has_faulty_text
                 has_text[record.file_name] = bool(found.labels)
         self._name_images()
         for record in self._records.values():
             assign_group(record, has_text.get(record.file_name))
+            record.exif = spec.exif or ""
         if spec.groups:
-            self._override_groups(read_groups(spec.groups))
+            for record, found in self._join("groups", read_groups(spec.groups)):
+                record.group = found.items[0]
         self.manifest.images = list(self._records.values())
 
     def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:
-        matched = match(file, list(self._records))
+        ids = {image_id: name for name, image_id in reversed(self._annotated_ids.items())}
+        matched = match(file, list(self._records), ids)
         file.problems["annotated images with no file"] = len(file.images) - len(matched)
         self.manifest.problems.update({f"{flag}: {p}": n for p, n in file.problems.items() if n})
         if file.labelled_by:
@@ -138,10 +148,3 @@ class _Joiner:
         for name, image_id in ids.items():
             uses = annotated if name in self._annotated_ids else everywhere
             self._records[name].image_id = image_id if image_id and uses[image_id] == 1 else name
-
-    def _override_groups(self, file: AnnotationFile) -> None:
-        names = {record.image_id: name for name, record in self._records.items()}
-        for listed in file.images.values():
-            listed.file_name = listed.file_name or names.get(listed.image_id, "")
-        for record, found in self._join("groups", file):
-            record.group = found.items[0]

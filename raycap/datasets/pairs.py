@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from raycap.datasets.coco import canonical_id
+from raycap.datasets.annotations import canonical_id
+from raycap.datasets.caption_cells import one_caption_by_row
 from raycap.datasets.files import read_unpacked
 from raycap.datasets.groups import group_name
 from raycap.datasets.matching import match
 from raycap.datasets.references import read_references
-from raycap.datasets.tables import number_column, parse_table, read_table, text_column
+from raycap.datasets.tables import flag_column, number_column, parse_table, read_table, text_column
 from raycap.errors import InputError
 from raycap.schema import RESULTS, ImageRecord
 
@@ -30,15 +31,20 @@ OPTIONAL = (
     "truncated",
     "identical",
 )
+RESULT_COLUMNS = ("caption", "generated_text")
 UNNAMED_ABLATION = "ablated"
+# Any other status is a failure: there are too many ways to name one.
+_OK = "ok okay success successful succeeded done complete completed finished passed true 200"
+STATUSES = dict.fromkeys(["", *_OK.split()], "ok") | {"skip": "skipped", "skipped": "skipped"}
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 
 
 def read_pairs(location: str) -> pa.Table:
     """The columns of a run's rows that the file has, and then its own."""
     table = read_table(location, [IMAGE_COLUMNS, "original", "ablated"], OPTIONAL)
-    blank = [""] * len(table)
-    text = {name: text_column(table, name) if name in table else blank for name in RESULTS.names}
+    text = {name: text_column(table, name) for name in ("group", "ablation", "status", "reason")}
+    original, ablated = (one_caption_by_row(table, location, [n]) for n in ("original", "ablated"))
+    outcomes = list(map(_outcome, text["status"], text["reason"], original, ablated))
     ids, names = _identify(table, location)
     if any(text["ablation"]) and "" in text["ablation"]:  # such as a row of totals
         raise InputError(
@@ -49,18 +55,16 @@ def read_pairs(location: str) -> pa.Table:
         "file_name": names,
         "group": [group_name(label) or "unknown" for label in text["group"]],
         "ablation": [name.lower() or UNNAMED_ABLATION for name in text["ablation"]],
-        "status": [
-            s if s in ("skipped", "error") else "ok" for s in map(str.lower, text["status"])
-        ],
-        "reason": [reason or None for reason in text["reason"]],
-        "original": text["original"],
-        "ablated": text["ablated"],
+        "status": [status for status, _ in outcomes],
+        "reason": [reason or None for _, reason in outcomes],
+        "original": original,
+        "ablated": ablated,
     }
     arrays = {name: pa.array(values, pa.string()) for name, values in columns.items()}
     for name in {"area", "logprob_drop"}.intersection(table):
         arrays[name] = pa.array(number_column(table, name, location), from_pandas=True)
     for name in {"truncated", "identical"}.intersection(table):
-        arrays[name] = pa.array([value.lower() in ("true", "1", "yes") for value in text[name]])
+        arrays[name] = pa.array(flag_column(table, name, location))
     if "area" in arrays and np.any(abs(arrays["area"].to_numpy(zero_copy_only=False) - 0.5) > 0.5):
         raise InputError(f"{location}: area is a share of the image, from 0 to 1")
     _refuse_repeats(location, image=ids, ablation=columns["ablation"])
@@ -73,6 +77,16 @@ def read_pairs(location: str) -> pa.Table:
             kept_as = f"input_{kept_as}"
         arrays[kept_as] = _extra_column(table, name)
     return pa.table(arrays)
+
+
+def _outcome(stated: str, reason: str, *captions: str | None) -> tuple[str, str]:
+    """A row's status, and the reason for it."""
+    status = STATUSES.get(stated.lower().removesuffix(".0"), "error")
+    if status == "error" and stated.lower() != "error":
+        return status, reason or f"its status is {stated:.100}"
+    if status == "ok" and None in captions:
+        return "error", reason or "a caption is missing"
+    return status, reason
 
 
 def _extra_column(table: pd.DataFrame, name: str) -> pa.Array:
@@ -95,16 +109,25 @@ def read_results(location: str) -> tuple[list[ImageRecord], list[str]]:
         raise InputError(
             f"{location}: these are annotations; results are a list of image_id and caption"
         )
-    table = parse_table(data, location, [IMAGE_COLUMNS, "caption"])
+    required = [IMAGE_COLUMNS, RESULT_COLUMNS]
+    table = parse_table(data, location, required, ["status"], numbered=RESULT_COLUMNS)
     ids, names = _identify(table, location)
     _refuse_repeats(location, image=ids)
-    return list(map(ImageRecord, ids, names)), text_column(table, "caption")
+    captions = one_caption_by_row(table, location, RESULT_COLUMNS)
+    for image, stated, caption in zip(ids, text_column(table, "status"), captions, strict=True):
+        status, reason = _outcome(stated, "", caption)
+        if status != "ok":  # scoring it as empty, or leaving it out, would each bend the score
+            raise InputError(
+                f"{location}: image {image} has no result ({reason or status}); remove its row, "
+                "or give it an empty caption"
+            )
+    return list(map(ImageRecord, ids, names)), [caption or "" for caption in captions]
 
 
 def _identify(table: pd.DataFrame, location: str) -> tuple[list[str], list[str]]:
     if table.empty:
         raise InputError(f"{location}: it has no rows")
-    ids, names = (text_column(table, c) if c in table else [""] * len(table) for c in IMAGE_COLUMNS)
+    ids, names = (text_column(table, column) for column in IMAGE_COLUMNS)
     ids = [canonical_id(image_id) or name for image_id, name in zip(ids, names, strict=True)]
     if "" in ids:
         raise InputError(f"{location}: row {ids.index('') + 1} names no image")
@@ -121,12 +144,15 @@ def _refuse_repeats(location: str, **columns: Sequence[str]) -> None:
 def attach_references(images: Sequence[ImageRecord], location: str) -> None:
     """Sets each image's references from a caption file: by file name if both have one."""
     file = read_references(location)
-    has_names = all(i.file_name for i in images) and all(i.file_name for i in file.images.values())
-    names = [image.file_name or image.image_id for image in images]
-    by_id = {annotated.image_id: annotated for annotated in file.images.values()}
-    found = [by_id.get(image.image_id) for image in images]
-    if has_names or not any(found):
-        matched = match(file, list(dict.fromkeys(names)), among="the captioned images")
-        found = [matched.get(name) for name in names]
-    for image, annotated in zip(images, found, strict=True):
-        image.references = annotated.items if annotated else []
+    by_id = {listed.image_id: listed for listed in file.images.values()}
+    found = {
+        i.image_id: by_id[i.image_id] for i in images if not i.file_name and i.image_id in by_id
+    }
+    # An id that is no id of the file's may be a name, unless other ids show that it is not.
+    names = {i.image_id: i.file_name or i.image_id for i in images if i.file_name or not found}
+    if names:
+        ids = {image.image_id: image.file_name for image in images if image.file_name}
+        matched = match(file, list(dict.fromkeys(names.values())), ids, "the captioned images")
+        found |= {image_id: matched[name] for image_id, name in names.items() if name in matched}
+    for image in images:
+        image.references = found[image.image_id].items if image.image_id in found else []

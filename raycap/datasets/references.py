@@ -2,107 +2,98 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from raycap.datasets import coco
-from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
-from raycap.datasets.files import decode, parse_json, read_unpacked
-from raycap.datasets.matching import IMAGE_SUFFIXES
-from raycap.datasets.tables import MAX_TITLE_ROWS, column_name, is_json, parse_table, text_column
+from raycap.datasets.annotations import AnnotationFile
+from raycap.datasets.caption_cells import (
+    CAPTION_COLUMNS,
+    NotCaptions,
+    captions_by_row,
+    captions_in,
+)
+from raycap.datasets.caption_layouts import is_by_image, layout_of, read_tokens
+from raycap.datasets.files import parse_json, read_unpacked
+from raycap.datasets.tables import parse_table, text_column
 from raycap.errors import InputError
 
-CAPTION_COLUMNS = (
-    *("caption", "captions", "text", "sentence", "sentences", "comment", "raw"),
-    *("original_text", "original"),
-)
 NAME_COLUMNS = ("file_name", "filename", "image_name", "image_path", "image", "file", "path")
 ID_COLUMNS = ("image_id", "cocoid", "id")
-# Flickr8k's and Flickr30k's token files: `1000268201_693b08cb0e.jpg#0<tab>A child ...`, also as a
-# spreadsheet saves them. The groups are the name, and the caption if quoted or if bare.
-FLICKR_LINE = re.compile(
-    r'(?m)^"?([^\s,;"]+|[^\t\n,;"]+\.\w{3,4})#\d+"?[\t,; ]+(?:"([^\t\n]*)"|([^\t\n]*))(?:\t.*)?$'
-)
-HEAD_BYTES = 1 << 14
-_SECTIONS = re.compile(rb'"(?:annotations|anns)"\s*:|"images"\s*:\s*\[\s*\{')
-_BY_IMAGE = re.compile(r'\s*\{\s*"(\d+|[^"]+\.\w{3,4})"\s*:\s*\[?\s*"')
 
 
 def read_references(location: str, hint: str = "") -> AnnotationFile:
     data = read_unpacked(location, member_prefix="captions", hint=hint)
-    head = data[:HEAD_BYTES].decode("utf-8-sig", "ignore")
-    if is_document(data, head):
-        return references_in(parse_json(data, location), location)
-    # A table of more than a label and a caption may well begin its rows with such a label.
-    is_table = data.startswith(b"PAR1") or is_json(head) or len(header_in(head)) > 2
-    if not is_table and FLICKR_LINE.search(head):
-        lines = FLICKR_LINE.findall(decode(data, location).replace("\r", "\n"))
-        said = (("", n.strip(), quoted.replace('""', '"') or bare, "") for n, quoted, bare in lines)
-        return _gather(location, said)
-    table = parse_table(data, location, [NAME_COLUMNS + ID_COLUMNS, CAPTION_COLUMNS], ["split"])
-    table = table.explode(next(name for name in CAPTION_COLUMNS if name in table))
-
-    def column(names: tuple[str, ...]) -> list[str]:
-        present = [name for name in names if name in table]
-        return text_column(table, present[0]) if present else [""] * len(table)
-
-    names = column(NAME_COLUMNS)
+    layout = layout_of(data, location)
+    if layout == "document":
+        return references_in(parse_document(data, location), location)
+    if layout == "tokens":
+        labels, captions = (column.to_pylist() for column in read_tokens(data, location))
+        lines = zip(labels, captions, strict=True)
+        return _gather(location, (("", name, [text.strip()], "") for name, text in lines))
+    required = [NAME_COLUMNS + ID_COLUMNS, CAPTION_COLUMNS]
+    table = parse_table(data, location, required, ["split"], numbered=CAPTION_COLUMNS)
+    names = image_names(table)
     # Beside a file name, a bare `id` is as likely to number the captions.
-    ids = column(ID_COLUMNS[:-1] if any(names) else ID_COLUMNS)
-    rows = zip(ids, names, column(CAPTION_COLUMNS), column(("split",)), strict=True)
-    return _gather(location, rows)
+    ids = text_column(table, *(ID_COLUMNS[:-1] if any(names) else ID_COLUMNS))
+    said = captions_by_row(table, location)
+    return _gather(location, zip(ids, names, said, text_column(table, "split"), strict=True))
 
 
-def header_in(head: str) -> list[str]:
-    """The columns, if a text file is a table, as `image,caption` in the common copy of Flickr8k."""
-    for line in head.splitlines()[:MAX_TITLE_ROWS]:
-        cells = [column_name(cell.strip(' "')) for cell in re.split(r"[,;|\t]", line)]
-        if len(cells) > 1 and not set(cells).isdisjoint(CAPTION_COLUMNS):
-            return cells if all(len(cell.split("_")) <= 3 for cell in cells) else []
-    return []
+def image_names(table: Any) -> list[str]:
+    """Hugging Face's `image` column holds each image's bytes beside its path."""
+    if "image" in table:
+        paths = [cell.get("path") if isinstance(cell, dict) else cell for cell in table["image"]]
+        table = table.assign(image=[None if isinstance(path, bytes) else path for path in paths])
+    return text_column(table, *NAME_COLUMNS)
 
 
-def is_document(data: bytes, head: str) -> bool:
-    """One JSON object with sections, and not a table of records."""
-    return head.lstrip().startswith("{") and bool(_BY_IMAGE.match(head) or _SECTIONS.search(data))
+def parse_document(data: bytes, location: str) -> Any:
+    # An object by image may name an image twice, and JSON's own rule would drop the first.
+    return parse_json(data, location, object_pairs_hook=_pooled if is_by_image(data) else None)
+
+
+def _pooled(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, list[Any]] = {}
+    for key, value in pairs:
+        found.setdefault(key, []).append(value)
+    return found
 
 
 def references_in(document: Any, location: str) -> AnnotationFile:
-    if coco.kind_of(document) or "annotations" in document:
+    if "annotations" in document or "anns" in document:
         return coco.captions_of(document, location)
-    if "images" not in document:
-        listed = (
-            (key, [its] if isinstance(its, str) else its or []) for key, its in document.items()
-        )
-        return _gather(location, ((key, "", str(text), "") for key, its in listed for text in its))
     try:
-        rows = [
-            (str(image.get("cocoid", "")), image["filename"], said["raw"], image.get("split", ""))
-            for image in document["images"]
-            for said in image["sentences"]
-        ]
+        if "images" not in document:
+            rows = [(key, "", captions_in(its), "") for key, its in document.items()]
+        else:
+            rows = [
+                (
+                    str(image.get("cocoid", "")),
+                    str(image["filename"]),
+                    captions_in(image["sentences"]),
+                    str(image.get("split", "")),
+                )
+                for image in document["images"]
+            ]
+    except NotCaptions as error:
+        raise InputError(f"{location}: in place of a caption it holds {error}") from None
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{location}: neither COCO captions nor a Karpathy split") from None
     return _gather(location, rows)
 
 
-def _gather(location: str, rows: Iterable[tuple[str, str, str, str]]) -> AnnotationFile:
-    """Each row is an id, a file name, a caption and a split, any of which may be empty."""
+def _gather(location: str, rows: Iterable[tuple[str, str, Sequence[str], str]]) -> AnnotationFile:
+    """Each row is an id, a file name, its captions and a split, any of which may be empty."""
     found = AnnotationFile(location)
-    for image_id, name, caption, split in rows:
-        if not name and image_id.lower().endswith(IMAGE_SUFFIXES):
-            image_id, name = "", image_id
+    for image_id, name, captions, split in rows:
         if not (image_id or name):
             found.problems["captions with no image"] += 1
             continue
-        name = name.replace("\\", "/")
-        image = AnnotatedImage(canonical_id(image_id), name, None)
-        image = found.images.setdefault(name or image.image_id, image)
+        image = found.image(image_id, name)
         image.labels = [split.lower()] if split else image.labels
-        if caption.strip():
-            image.items.append(caption.strip())
-        else:
+        image.items += filter(None, captions)
+        if not (captions and all(captions)):
             found.problems["empty captions"] += 1
     if not found.images:
         raise InputError(f"{location}: it holds no caption with an image's name or id")

@@ -9,11 +9,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn
 from xml.etree import ElementTree
 
 from raycap import storage
-from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
+from raycap.datasets.annotations import AnnotatedImage, AnnotationFile, canonical_id
 from raycap.datasets.files import decode, parse_json, read_unpacked
 from raycap.datasets.matching import match
 from raycap.datasets.references import ID_COLUMNS, NAME_COLUMNS
@@ -116,10 +117,7 @@ def _table(location: str, split: str | None, needs_text: bool) -> list[Query]:
     required = [NAME_COLUMNS + ID_COLUMNS[:1], *[QUERY_COLUMNS] * needs_text]
     table = read_table(location, required, optional)
 
-    def column(*names: str) -> list[str]:
-        present = [name for name in names if name in table]
-        return text_column(table, present[0]) if present else [""] * len(table)
-
+    column = partial(text_column, table)
     boxes, are_corners = column("bbox", "box"), False
     for names in [] if any(boxes) else BOX_COLUMNS + CORNER_COLUMNS:
         if all(name in table for name in names):  # in a cell of its own, a comma is a decimal mark
@@ -133,7 +131,7 @@ def _table(location: str, split: str | None, needs_text: bool) -> list[Query]:
     for name, number, text, spelt, kinds, its_split in zip(
         *columns, column("categories", "category"), column("split"), strict=True
     ):
-        query = Query(name.replace("\\", "/"), text, None, kinds.strip("[]"), canonical_id(number))
+        query = Query(name, text, None, kinds.strip("[]"), canonical_id(number))
         try:
             if (box := parse_box(spelt)) and are_corners:
                 box = box[0], box[1], box[2] - box[0], box[3] - box[1]

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from raycap.datasets.csv_rows import read_csv
 from raycap.datasets.files import decode, parse_json, read_unpacked
 from raycap.errors import InputError, first_line
 
-SEPARATORS = ",\t;|"
-MAX_TITLE_ROWS = 20
+TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 Columns = Sequence[str | tuple[str, ...]]
@@ -27,36 +27,61 @@ def column_name(heading: Any) -> str:
     return re.sub(r"[\s\-]+", "_", str(heading).strip().lower())
 
 
+def family_of(heading: Any, names: Collection[str]) -> str:
+    """Which of `names` it is, with any number after it, as `Caption 2`. Else ''."""
+    name = column_name(heading)
+    stem = re.sub(r"[_.#]*\d+$|_[a-e]$", "", name)
+    return name if name in names else stem if stem in names else ""
+
+
 def read_table(location: str, required: Columns, optional: Sequence[str] = ()) -> pd.DataFrame:
     return parse_table(read_unpacked(location), location, required, optional)
 
 
 def parse_table(
-    data: bytes, location: str, required: Columns, optional: Sequence[str] = ()
+    data: bytes,
+    location: str,
+    required: Columns,
+    optional: Sequence[str] = (),
+    *,
+    numbered: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Known columns get their standard names, others keep theirs. CSV cells are all text."""
+    """Known columns get their standard names, others keep theirs. CSV cells are all text.
+
+    A column in `numbered` may come as several, each with a number after its name.
+    """
     choices = [(column,) if isinstance(column, str) else column for column in required]
-    if data.startswith(b"PAR1"):
+
+    def lacking(headings: Sequence[Any]) -> list[tuple[str, ...]]:
+        names = {family_of(heading, numbered) or column_name(heading) for heading in headings}
+        return [choice for choice in choices if names.isdisjoint(choice)]
+
+    if is_parquet(data):
         try:
             table = pd.read_parquet(io.BytesIO(data))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, pa.ArrowException) as error:
             raise InputError(f"{location}: a damaged Parquet file ({first_line(error)})") from None
+        table = table.reset_index() if any(table.index.names) else table
     elif is_json(text := decode(data, location)):
         table = _from_json(text, location)
     else:
-        table = _from_csv(text, location, choices)
+        header, rows = read_csv(text, location, lambda cells: len(choices) - len(lacking(cells)))
+        table = pd.DataFrame(rows, columns=header, dtype=object).loc[:, list(map(bool, header))]
 
     known = {*itertools.chain(*choices), *optional}
     table = table.rename(columns=lambda old: new if (new := column_name(old)) in known else old)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise InputError(f"{location}: two columns are named {repeated!r}")
-    for names in choices:
-        if not any(name in table for name in names):
-            found = ", ".join(map(str, table.columns)) or "none"
-            wanted = " or ".join(map(repr, names))
-            raise InputError(f"{location}: no column {wanted} (it has: {found:.200})")
+    for names in lacking(list(table.columns)):
+        found = ", ".join(map(str, table.columns)) or "none"
+        wanted = " or ".join(map(repr, names))
+        raise InputError(f"{location}: no column {wanted} (it has: {found:.200})")
     return table
+
+
+def is_parquet(data: bytes) -> bool:
+    return data.startswith(b"PAR1")
 
 
 def is_json(text: str) -> bool:
@@ -74,54 +99,20 @@ def _from_json(text: str, location: str) -> pd.DataFrame:
     return pd.DataFrame(records, dtype=object)
 
 
-def _from_csv(text: str, location: str, choices: Sequence[tuple[str, ...]]) -> pd.DataFrame:
-    lines = io.StringIO(text, newline="").readlines()
-    start, separator = _find_header(lines, choices)
-    # Tab-separated text is often written with no quoting, and then a quote mark is just a letter.
-    quotings: list[Any] = [csv.QUOTE_MINIMAL, *[csv.QUOTE_NONE] * (separator == "\t")]
-    for quoting in quotings:
-        reader = csv.reader(
-            lines[start:], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
-        )
-        try:
-            rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-            break
-        except csv.Error as error:
-            problem = f"{location}, line {start + reader.line_num}: not valid CSV ({error})"
-    else:
-        raise InputError(problem)
-    rows = [(line, cells) for line, cells in rows if any(cells)]
-    if not rows:
-        raise InputError(f"{location}: the file is empty")
-    header = rows[0][1]
-    for line, cells in rows:
-        if any(cells[len(header) :]):
-            raise InputError(f"{location}, line {line}: more cells than the header has columns")
-        if len(cells) == 1 < len(header):
-            raise InputError(f"{location}, line {line}: {cells[0]!r:.40} is not a row of the table")
-    padding = [""] * len(header)
-    body = [(cells + padding)[: len(header)] for _, cells in rows if cells != header]
-    table = pd.DataFrame(body, columns=header, dtype=object)
-    return table.loc[:, [bool(name) for name in header]]
-
-
-def _find_header(lines: Sequence[str], choices: Sequence[tuple[str, ...]]) -> tuple[int, str]:
-    """The line and separator that show the most required names, so titles above it are passed."""
-    best, best_score = (0, ","), (-1, 0)
-    for start, line in enumerate(lines[:MAX_TITLE_ROWS]):
-        for separator in SEPARATORS if line.strip() else "":
-            names = {column_name(cell.strip().strip('"')) for cell in line.split(separator)}
-            found = sum(not names.isdisjoint(choice) for choice in choices)
-            score = (found, len(names) if found else 0)
-            if score > best_score:
-                best, best_score = (start, separator), score
-    return best
-
-
-def text_column(table: pd.DataFrame, name: str) -> list[str]:
-    """A column as stripped text, with '' for what is missing."""
-    values = table[name].astype(object)
+def text_column(table: pd.DataFrame, *names: str) -> list[str]:
+    """The first of these columns that is there, as stripped text, with '' for what is missing."""
+    if not (present := [name for name in names if name in table]):
+        return [""] * len(table)
+    values = table[present[0]].astype(object)
     return [str(value).strip() for value in values.where(values.notna(), "")]
+
+
+def flag_column(table: pd.DataFrame, name: str, location: str) -> list[bool]:
+    """False where missing."""
+    cells = [text.lower() for text in text_column(table, name)]
+    if unknown := sorted(set(cells) - {*TRUE, *FALSE, *MISSING}):
+        raise InputError(f"{location}: {name} holds {unknown[0]!r:.40}; write true or false")
+    return [cell in TRUE for cell in cells]
 
 
 def number_column(table: pd.DataFrame, name: str, location: str) -> np.ndarray:

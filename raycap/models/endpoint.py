@@ -27,6 +27,7 @@ from raycap.models.interface import (
     size_of,
 )
 from raycap.models.text_only import TextOnly, declared_revision
+from raycap.redaction import redact
 from raycap.retrying import PASSING_STATUS, retrying_session
 from raycap.schema import Pixels
 from raycap.settings import DEFAULT_PROMPT, CaptionSettings
@@ -157,9 +158,7 @@ class _Client:
         if status in PASSING_STATUS and status != 500:  # a 500 is often one image's fault
             raise RaycapError(f"model {url}: it still answers {status} after {RETRIES} retries")
         if not answer.ok:
-            text = " ".join(answer.text.split())
-            if key := os.environ.get(KEY_VARIABLE, "").strip():
-                text = text.replace(key, "...")
+            text = redact(" ".join(answer.text.split()))
             raise Unanswered(f"the endpoint answered {status}: {text:.200}")
         try:
             return answer.json()

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from raycap.models.batching import MOST_VIEWS, Batched
 from raycap.models.interface import Caption, Captioner, Reply, Request, View
+from raycap.models.reasoning import answer_of
+from raycap.words import valid_text
 
 
 def declared_revision(name: str | None, version: str | None) -> str:
@@ -25,7 +28,10 @@ class TextOnly:
     def caption(self, requests: Sequence[Request]) -> list[Reply]:
         views = [r.original for r in requests if not r.known]
         views += [view for request in requests for view in request.variants]
-        found = dict(zip(views, self._captions(views), strict=True))
+        found = {
+            view: replace(reply, text=answer_of(valid_text(reply.text)))
+            for view, reply in zip(views, self._captions(views), strict=True)
+        }
         return [
             Reply(r.known or found[r.original], [found[v] for v in r.variants]) for r in requests
         ]

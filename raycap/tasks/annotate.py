@@ -13,7 +13,7 @@ from raycap.models.files import ModelFiles
 from raycap.models.ocr import TextReader
 from raycap.schema import ImageRecord, item_schema
 from raycap.tasks.items import Item, one_by_one
-from raycap.tasks.plan import file_key
+from raycap.tasks.plan import oriented_key
 from raycap.tasks.work import Step
 
 _NUMBERS, _TEXT, _SCORE = pa.list_(pa.float64()), pa.string(), pa.float64()
@@ -33,9 +33,10 @@ def annotation_items(images: Sequence[ImageRecord], fingerprint: str) -> list[It
     items = []
     for image in images:
         bare = ImageRecord("", image.file_name, image.file_size, image.version, image.sizes)
-        bare.member, bare.upright = image.member, image.upright
-        row = {"key": file_key(fingerprint, image), "file_name": image.file_name}
-        items.append(Item([bare], [row | {"upright": image.upright or not image.sizes}]))
+        bare.member, bare.upright, bare.exif = image.member, image.upright, image.exif
+        is_upright = image.upright or not (image.sizes or image.exif == "stored")
+        row = {"key": oriented_key(fingerprint, image), "file_name": image.file_name}
+        items.append(Item([bare], [row | {"upright": is_upright}]))
     return items
 
 

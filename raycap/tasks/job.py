@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from raycap.ablation.names import NOISE, TEXT_REGIONS, Ablation
+from raycap.ablation.scene import from_box
 from raycap.models.interface import Caption, Request
 from raycap.schema import ImageRecord, Row
 from raycap.tasks.plan import IMAGE_KEY_LENGTH, Plan, row_name
@@ -33,12 +34,14 @@ class Job:
         return next(iter(self.variants))
 
     def row(self, key: str, status: str, reason: str | None = None) -> Row:
+        ablation = self.variants[key]
         return {
             "key": key,
             "image_id": self.image.image_id,
             "file_name": self.image.file_name,
             "group": self.image.group,
-            "ablation": row_name(self.variants[key]),
+            "ablation": row_name(ablation),
+            "from_box": ablation and from_box(ablation, self.image),
             "status": status,
             "reason": reason,
             "retry": False,
@@ -48,7 +51,8 @@ class Job:
         """Frees what the next stage does not need. Until then a step can be repeated."""
         if self.rows:
             self.data = b""
-            self.image.boxes, self.image.instances = [], []
+            self.image.boxes = []
+            self.image.instances = [i._replace(polygons=[], rle="") for i in self.image.instances]
         if self.rows and "original" in self.rows[0]:
             self.request = None
 

@@ -37,7 +37,7 @@ def row_name(ablation: Ablation | None) -> str:
 class Plan:
     def __init__(self, spec: RunSpec, manifest: Manifest, fingerprint: str) -> None:
         self.manifest = manifest
-        self.ablations = _resolve_ablations(spec, manifest)
+        self.ablations = resolve_ablations(spec, manifest)
         by_category = defaultdict(list)
         for ablation in self.ablations:
             by_category[ablation.category].append(ablation)
@@ -67,7 +67,14 @@ class Plan:
 
 def file_key(fingerprint: str, image: ImageRecord) -> str:
     file = image.file_name, image.file_size, image.version, image.sizes
-    return digest(fingerprint, *file, *["upright"] * image.upright)
+    return digest(fingerprint, *file, "upright") if image.upright else digest(fingerprint, *file)
+
+
+def oriented_key(fingerprint: str, image: ImageRecord) -> str:
+    """For rows that are cheap enough to be made again whenever --exif may matter."""
+    if not image.upright and (image.sizes or image.exif == "stored"):
+        fingerprint = digest(fingerprint, image.exif or "upright")
+    return file_key(fingerprint, image)
 
 
 def _keyed(
@@ -86,7 +93,7 @@ def _keyed(
         yield image_key + digest(ablation.name, regions[region], ablation_code.VERSION), ablation
 
 
-def _resolve_ablations(spec: RunSpec, manifest: Manifest) -> list[Ablation]:
+def resolve_ablations(spec: RunSpec, manifest: Manifest) -> list[Ablation]:
     asked = spec.ablations
     if asked is None:
         asked = names.DEFAULT_FOR_TEXT if spec.text else ()

@@ -13,7 +13,7 @@ from raycap.models.ocr import Line, TextReader
 from raycap.schema import ImageRecord, TextBox, item_schema
 from raycap.seeding import digest
 from raycap.tasks.items import Item, one_by_one
-from raycap.tasks.plan import Plan, file_key
+from raycap.tasks.plan import Plan, oriented_key
 from raycap.tasks.work import Step
 from raycap.words import words
 
@@ -26,7 +26,7 @@ def readability_items(plan: Plan, fingerprint: str) -> list[Item]:
     items = []
     for planned in plan.images:
         image = planned.image
-        of_image = file_key(fingerprint, image)
+        of_image = oriented_key(fingerprint, image)
         rows = [
             {"key": digest(of_image, key[-16:], image.boxes), "file_name": image.file_name}
             | {"ablation": ablation.name}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from raycap.datasets.coco import AnnotatedImage, AnnotationFile, canonical_id
+from raycap.datasets.annotations import AnnotationFile
 from raycap.datasets.files import decode, read_unpacked
 from raycap.datasets.manifest import Manifest
-from raycap.datasets.matching import IMAGE_SUFFIXES, match
+from raycap.datasets.matching import match
 from raycap.errors import InputError
 from raycap.models.small.design import split_words
 from raycap.schema import ImageRecord
@@ -65,13 +65,10 @@ def split_images(spec: CaptionerSpec, manifest: Manifest) -> dict[str, list[Imag
 
 def _listed(location: str, manifest: Manifest, problems: Counter[str]) -> list[str]:
     file = AnnotationFile(location)
-    for line in filter(
-        None, map(str.strip, decode(read_unpacked(location), location).splitlines())
-    ):
-        is_name = line.lower().endswith(IMAGE_SUFFIXES)
-        file.images[line] = AnnotatedImage(
-            *(("", line) if is_name else (canonical_id(line), "")), None
-        )
-    matched = match(file, [image.file_name for image in manifest.images])
+    for line in decode(read_unpacked(location), location).splitlines():
+        if line.strip():
+            file.image(line.strip())
+    ids = {image.image_id: image.file_name for image in manifest.images}
+    matched = match(file, list(ids.values()), ids)
     problems["listed images with no file"] += len(file.images) - len(matched)
     return list(matched)

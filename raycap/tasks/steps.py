@@ -10,7 +10,7 @@ import cv2
 from raycap.ablation.names import WORDS_IN_PROMPT
 from raycap.ablation.prompt import with_words
 from raycap.ablation.scene import Scene, Skipped
-from raycap.datasets.image_files import ImageReader, Unread, pixels_of
+from raycap.datasets.image_files import ImageReader, Unread, orientation_of, pixels_of
 from raycap.datasets.images import BadImage
 from raycap.metrics.scoring import Scorer
 from raycap.models.engine import Engine
@@ -95,8 +95,9 @@ class Ablate:
             )
             identical = view.key == original.key
             job.rows.append(job.row(key, "ok") | {"area": region.area, "identical": identical})
+        orientation = orientation_of(job.data, job.image)
         for row in job.rows:
-            row["outside_boxes"] = scene.outside_boxes
+            row |= {"outside_boxes": scene.outside_boxes, "orientation": orientation}
         job.request = Request(original, views, job.known)
 
 
