@@ -4,11 +4,16 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+from raycap.redaction import redact
+
 
 class RaycapError(Exception):
     """The job failed. What it had stored is intact."""
 
     exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class InputError(RaycapError):
@@ -39,7 +44,7 @@ def missing_extra(what: str, extra: str) -> InputError:
 
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
-    return lines[0] if lines else type(error).__name__
+    return redact(lines[0]) if lines else type(error).__name__
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

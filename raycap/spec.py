@@ -6,14 +6,17 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
+from datetime import date
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from raycap import storage
 from raycap.errors import InputError, suggest
+from raycap.redaction import redact
 from raycap.settings import CONFIDENT, DEFAULT_DETECTOR, CaptionSettings, Precision
+from raycap.spec_file import read_spec_file
+from raycap.storage.outputs import output_folder
 
 WEBHOOK_VARIABLE = "RAYCAP_WEBHOOK"
 TOKEN_VARIABLE = "RAYCAP_SERVE_TOKEN"
@@ -32,10 +35,9 @@ def _as_text(value: Any) -> Any:
 
 
 def _as_label(value: Any) -> Any:
-    """YAML reads a version such as 3 or 2027-01-02 as a number or a date."""
     if isinstance(value, float):
         raise ValueError("put it in quotes, or 1.10 would be 1.1")
-    return None if value is None else str(value)
+    return str(value) if isinstance(value, int | date) else value
 
 
 def _lower(value: Any) -> Any:
@@ -126,6 +128,7 @@ class RunSpec(ModelSpec, JobSpec):
     instances: Location | None = None
     captions: Location | None = None
     groups: Location | None = None
+    exif: Annotated[Literal["upright", "stored"] | None, Lower] = None
     ocr: bool | None = None
     detector: ModelName | None = None
     words_prompt: Annotated[str, Field(max_length=4000, pattern=r"\{words\}")] = WORDS_PROMPT
@@ -247,7 +250,7 @@ SpecSource = BaseModel | str | os.PathLike[str] | None
 def job_of(spec: str) -> str:
     """The command that a spec is for. A faulty one is left for that command to refuse."""
     with suppress(InputError):
-        if _lower(_read_yaml(spec).get("job")) == "nightly":
+        if _lower(read_spec_file(spec).get("job")) == "nightly":
             return "nightly"
     return "run"
 
@@ -265,10 +268,10 @@ def load_spec(kind: type[Spec], spec: SpecSource, options: dict[str, Any]) -> Sp
     if isinstance(spec, BaseModel):
         stated = {name: getattr(spec, name) for name in spec.model_fields_set}
     elif spec is not None:
-        stated = _read_yaml(os.fspath(spec))
+        stated = read_spec_file(os.fspath(spec))
     given = {name: value for name, value in options.items() if value is not None}
     try:
-        return kind(**(stated | given))
+        settings = kind(**(stated | given))
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
@@ -284,19 +287,12 @@ def load_spec(kind: type[Spec], spec: SpecSource, options: dict[str, Any]) -> Sp
             sections: dict[str, type[BaseModel]] = {"gates": Gate, "pools": PoolBounds}
             section = sections.get(key.partition(".")[0], kind)
             hint = suggest(str(problem["loc"][-1]), section.model_fields)
-            raise InputError(f"{source} {key!r} is unknown; {hint}") from None
+            raise InputError(f"{source} {redact(key, paths=True)!r} is unknown; {hint}") from None
         where = flag if key in given else f"{spec or 'option'}: {key}"
-        raise InputError(
-            f"{where}: {problem['msg'].lower()}, not {problem['input']!r:.60}"
-        ) from None
-
-
-def _read_yaml(path: str) -> dict[str, Any]:
-    try:
-        document = yaml.safe_load(storage.read(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split()):.200})") from None
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: a job spec holds `key: value` lines")
-    stated = {str(key).lower().replace("-", "_"): value for key, value in document.items()}
-    return {key: value for key, value in stated.items() if value is not None}
+        shown = f", not {redact(repr(problem['input']), paths=True):.60}"
+        if key == "webhook":
+            shown = ""
+        raise InputError(f"{where}: {problem['msg'].lower()}{shown}") from None
+    if out := getattr(settings, "out", None):
+        output_folder(out)
+    return settings

@@ -10,6 +10,7 @@ import numpy as np
 
 from raycap.ablation.names import NEED_OBJECTS
 from raycap.analysis.intervals import MIN_IMAGES, number, percentile_interval, resampled_sums
+from raycap.analysis.measurements import object_shape
 from raycap.analysis.measures import Measure, Outcome, measures_of
 from raycap.errors import InputError, suggest
 from raycap.metrics.scoring import jaccard
@@ -64,7 +65,7 @@ def compare_outcomes(base: Outcome, new: Outcome, gates: Sequence[Gate] | None) 
         raise InputError(f"the two runs have no image in common ({cause})")
     rows = base.row_index.intersection(new.row_index)
     rows = rows[rows.get_level_values("image_id").isin(ids)]
-    if _object_shape(base) != _object_shape(new):  # boxes are never pooled with masks
+    if (object_shape(base.record) == "boxes") != (object_shape(new.record) == "boxes"):
         rows = rows[~rows.get_level_values("ablation").str.startswith(NEED_OBJECTS)]
     truth = {image: _annotations(base.images[image], new.images[image]) for image in ids}
     before, after = (measures_of(side.within(ids, rows), truth) for side in (base, new))
@@ -100,10 +101,6 @@ def compare_outcomes(base: Outcome, new: Outcome, gates: Sequence[Gate] | None) 
         "measures": list(results.values()),
         "examples": _examples(base, new, ids, pairs.get("cider")),
     }
-
-
-def _object_shape(outcome: Outcome) -> str:
-    return outcome.record.get("labels", {}).get("instances", {}).get("shape", "masks")
 
 
 def _revision(outcome: Outcome) -> str | None:

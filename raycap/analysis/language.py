@@ -10,9 +10,10 @@ from typing import Any
 from raycap.analysis.blind import blind_baseline
 from raycap.analysis.hallucination import Reliance, Truth, chair_scores, usual_name
 from raycap.analysis.intervals import share
+from raycap.analysis.measurements import study_shards
 from raycap.analysis.object_names import CATEGORY_PHRASES, ObjectNames
 from raycap.analysis.priors import Priors, as_term
-from raycap.analysis.priors_store import count_source, open_priors, write_priors
+from raycap.analysis.priors_store import count_run, open_priors, write_priors
 from raycap.analysis.word_counts import WordCounts
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
@@ -44,21 +45,23 @@ def study_language(
     """Also stores the priors of the run's own captions, under `priors/`."""
     categories = record.get("categories", [])
     truth = Truth(images, ObjectNames(categories))
-    chair, by_ablation = _read_captions(folder, truth)
+    chair, by_ablation = _read_captions(folder, record, truth)
     studied = sorted(
         {split_ablation(name)[1] for name in [*by_ablation, *record.get("ablations", [])]} - {""}
     )
     phrases = phrases_for(studied)
-    own = {}
+    own, too_long = {}, 0
     for column in ("original", "ablated"):
-        counted = count_source(folder.location, phrases, column)
+        counted = count_run(folder, phrases, column)
         write_priors(folder.path("priors", column), counted, phrases, [folder.location])
         own[column] = Priors.of(counted, phrases)
+        too_long += counted.too_long
     training, source = training_priors(record, images, phrases)
     originals = folder.captions()
     blank = {image: pair[1] for image, pair in by_ablation.get(BLANK, {}).items()}
     found: dict[str, Any] = {
         "priors": {"source": source, "captions": training.captions} if training else None,
+        "too_long_for_priors": too_long,
         "word_priors": _against_training(training, own["original"], own["ablated"]),
         "blind_baseline": blind_baseline(images, originals, blank),
         "categories": [_category(name, by_ablation, training, own["original"]) for name in studied],
@@ -84,13 +87,13 @@ def study_language(
 
 
 def _read_captions(
-    folder: RunFolder, truth: Truth
+    folder: RunFolder, record: Record, truth: Truth
 ) -> tuple[dict[str, Counter[str]], dict[str, Pairs]]:
     """CHAIR's counts for every ablation, and the captions of those that this study needs."""
     chair: dict[str, Counter[str]] = defaultdict(Counter)
     by_ablation: dict[str, Pairs] = defaultdict(dict)
     columns = ["status", "ablation", "image_id", "original", "ablated"]
-    for _, shard in folder.shards(columns=columns):
+    for shard in study_shards(folder, record):
         in_shard: dict[str, Pairs] = defaultdict(dict)
         for status, name, image, *pair in zip(
             *(shard[c].to_pylist() for c in columns), strict=True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from raycap.metrics.scoring import METRIC_COLUMNS, METRICS
 from raycap.runs.folder import RunFolder
+from raycap.runs.record import Record
 from raycap.schema import NO_ABLATION
 
 ALL_GROUPS = "all"
@@ -25,6 +26,7 @@ NUMBERS = ["area", "truncated", "identical", "outside_boxes", *METRIC_COLUMNS]
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
 PERFECT = {name: metric.perfect for name, metric in METRICS.items() if metric.perfect}
 EXAMPLES = 5
+FROM_BOXES = " (boxes)"
 
 
 @dataclass
@@ -35,13 +37,14 @@ class Measurements:
     """Errors and skips, counted by ablation and reason."""
 
     @classmethod
-    def of(cls, folder: RunFolder) -> Measurements:
+    def of(cls, folder: RunFolder, record: Record) -> Measurements:
         tables, counts = [], Counter[tuple[str, str, str]]()
         examples: dict[tuple[str, str, str], list[str]] = {}
-        for _, shard in folder.shards():
+        for shard in study_shards(folder, record):
             columns = {name: shard[name].dictionary_encode() for name in LABELS}
             columns |= as_numbers(shard, NUMBERS)
             columns["original"] = pa.array(hash_texts(shard["original"]))
+            columns["is_turned"] = pa.array(_is_turned(shard))
             tables.append(pa.table(columns))
             troubled = shard.filter(pc.field("status") != "ok")
             for row in troubled.select([*LABELS, "file_name", "reason"]).to_pylist():
@@ -51,6 +54,7 @@ class Measurements:
                 names = {*examples.get(kind, []), row["file_name"] or row["image_id"]}
                 examples[kind] = sorted(names)[:EXAMPLES]
         rows = pa.concat_tables(tables).to_pandas()
+        folder.refuse_repeats(len(rows), len(rows.drop_duplicates(["image_id", "ablation"])))
         for name in LABELS:  # so that no figure depends on the order in which rows arrived
             rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
         problems: list[dict[str, object]] = [
@@ -63,6 +67,27 @@ class Measurements:
     @property
     def ok(self) -> pd.DataFrame:
         return self.rows[(self.rows["status"] == "ok") & (self.rows["ablation"] != NO_ABLATION)]
+
+
+def study_shards(folder: RunFolder, record: Record) -> Iterator[pa.Table]:
+    """In a run with both, rows from boxes count as an ablation apart from those from masks."""
+    for _, shard in folder.shards():
+        if object_shape(record) == "mixed" and "from_box" in shard.column_names:
+            marked = pc.binary_join_element_wise(shard["ablation"], FROM_BOXES, "")
+            names = pc.if_else(shard["from_box"].fill_null(False), marked, shard["ablation"])
+            shard = shard.set_column(shard.column_names.index("ablation"), "ablation", names)
+        yield shard
+
+
+def object_shape(record: Record) -> str:
+    of_detector = record.get("labels", {}).get("instances", {}).get("shape")
+    return of_detector or record.get("object_shape", "masks")
+
+
+def _is_turned(shard: pa.Table) -> np.ndarray:
+    if "orientation" not in shard.column_names:
+        return np.zeros(len(shard), bool)
+    return pc.equal(shard["orientation"], "upright").fill_null(False).to_numpy()
 
 
 def as_numbers(shard: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:

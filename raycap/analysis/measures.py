@@ -16,7 +16,13 @@ import pyarrow.compute as pc
 from raycap.analysis.effects import paired
 from raycap.analysis.hallucination import Reliance, Truth
 from raycap.analysis.language import phrases_for, split_ablation, training_priors
-from raycap.analysis.measurements import as_numbers, control_of, is_control, metrics_in
+from raycap.analysis.measurements import (
+    as_numbers,
+    control_of,
+    is_control,
+    metrics_in,
+    study_shards,
+)
 from raycap.analysis.object_names import ObjectNames
 from raycap.metrics.ngrams import (
     Comparison,
@@ -55,7 +61,7 @@ class Outcome:
         record, images = folder.stored_record(), folder.images(without=["instances", "boxes"])
         found = cls(record, images, folder.captions(), {}, pd.DataFrame(), {})
         tables = []
-        for _, shard in folder.shards():
+        for shard in study_shards(folder, record):
             known = shard.filter(pc.field("original_truncated").is_valid())
             ids, cut = (known[name].to_pylist() for name in ("image_id", "original_truncated"))
             found.truncated.update(zip(ids, cut, strict=True))
@@ -126,8 +132,8 @@ def _quality(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> Iterator[Mea
     if ids := [image for image in outcome.originals if truth[image].references]:
         references = References([truth[image].references for image in ids])
         compared = Comparison(Sentences([outcome.originals[image] for image in ids]), references)
-        cider = compared.cider(DocumentFrequencies.of(references))
-        yield _mean("cider", QUALITY, "higher", pd.Series(cider, ids))
+        if (frequencies := DocumentFrequencies.of(references)).tell_images_apart:
+            yield _mean("cider", QUALITY, "higher", pd.Series(compared.cider(frequencies), ids))
         counts = compared.bleu_counts()
         yield Measure(
             "bleu_4", QUALITY, "higher", pd.Index(ids), counts, lambda s: bleu_of_sums(s)[..., 3]

@@ -16,7 +16,7 @@ from raycap.analysis.priors import PairTables, Priors
 from raycap.analysis.word_counts import WordCounts
 from raycap.datasets.caption_files import read_caption_blocks
 from raycap.errors import InputError, first_line
-from raycap.runs.folder import RunFolder, parquet_bytes
+from raycap.runs.folder import PARQUET_OPTIONS, RunFolder, open_parquet, parquet_bytes
 from raycap.schema import FORMAT_VERSION
 from raycap.words import STOP_WORDS
 
@@ -33,7 +33,7 @@ def write_priors(
     tables = PairTables(counted, min_count)
     pairs, writer = io.BytesIO(), None
     for table in tables:  # each is a row group, so that one term can be read alone
-        writer = writer or pq.ParquetWriter(pairs, table.schema, compression="zstd")
+        writer = writer or pq.ParquetWriter(pairs, table.schema, **PARQUET_OPTIONS)
         writer.write_table(table)
     if writer:
         writer.close()
@@ -62,39 +62,46 @@ def read_priors(folder: str) -> Priors | None:
         header = json.loads(stored)
         if header["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder}: written by a newer raycap; upgrade to read it")
-        alone = pq.ParquetFile(pa.BufferReader(storage.read(storage.join(folder, WORDS)))).read()
-        pairs = pq.ParquetFile(pa.BufferReader(storage.read(storage.join(folder, PAIRS))))
+        facts = header["captions"], header["phrases"], header["min_count"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder}: damaged priors ({first_line(error)})") from None
 
-    def pairs_of(term: str) -> pa.Table:
-        groups = map(pairs.metadata.row_group, range(pairs.num_row_groups))
-        ranges = [group.column(0).statistics if group.num_rows else None for group in groups]
-        wanted = [
-            i for i, r in enumerate(ranges) if not (r and r.has_min_max) or r.min <= term <= r.max
-        ]
-        return pairs.read_row_groups(wanted).filter(pc.field("given") == term)
+    with open_parquet(storage.join(folder, WORDS)) as file:
+        alone = file.read().to_pydict()
+    data = storage.read(location := storage.join(folder, PAIRS))
 
-    counts = dict(zip(alone["word"].to_pylist(), alone["count"].to_pylist(), strict=True))
-    return Priors(header["captions"], counts, pairs_of, header["phrases"], header["min_count"])
+    def pairs_of(term: str) -> pa.Table:
+        with open_parquet(location, data) as pairs:
+            groups = map(pairs.metadata.row_group, range(pairs.num_row_groups))
+            ranges = [group.column(0).statistics if group.num_rows else None for group in groups]
+            wanted = [
+                i
+                for i, r in enumerate(ranges)
+                if not (r and r.has_min_max) or r.min <= term <= r.max
+            ]
+            return pairs.read_row_groups(wanted).filter(pc.field("given") == term)
+
+    counts = dict(zip(alone["word"], alone["count"], strict=True))
+    return Priors(facts[0], counts, pairs_of, *facts[1:])
 
 
 def count_source(location: str, phrases: Sequence[str], column: str | None = None) -> WordCounts:
     """One caption file, or a run: each image's original caption, or by `column` the ablated."""
-    run = RunFolder(location)
-    if not run.record():
-        blocks = read_caption_blocks(location, column)
-    elif column in (None, "original"):
+    if (run := RunFolder(location)).record():
+        run.finished_study()
+        return count_run(run, phrases, column)
+    blocks = read_caption_blocks(location, column)
+    return WordCounts.merged(WordCounts.of(block, phrases) for block in blocks)
+
+
+def count_run(run: RunFolder, phrases: Sequence[str], column: str | None) -> WordCounts:
+    if column in (None, "original"):
         blocks = iter([pa.array(run.captions().values(), pa.string())])
     elif column == "ablated":
         blocks = (ablated_captions(shard) for _, shard in run.shards())
     else:
         raise InputError(f"--column: a run has original and ablated captions, not {column!r}")
-    try:
-        return WordCounts.merged(WordCounts.of(block, phrases) for block in blocks)
-    except InputError as error:
-        named = str(error).startswith(location)
-        raise error if named else InputError(f"{location}: {error}") from None
+    return WordCounts.merged(WordCounts.of(block, phrases) for block in blocks)
 
 
 def ablated_captions(shard: pa.Table) -> pa.Array:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import logging
-import os
 import sys
 from typing import Annotated, NoReturn
 
@@ -29,6 +26,7 @@ from raycap.cli import (
     submit,
     train,
 )
+from raycap.cli.streams import open_streams, say
 from raycap.errors import RaycapError
 
 app = typer.Typer(
@@ -67,13 +65,7 @@ def _root(
 
 
 def main() -> NoReturn:
-    _hide_native_stderr()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    log = logging.getLogger("raycap")
-    log.addHandler(_Stderr())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    open_streams()
     command = typer.main.get_command(app)
     try:
         # Parsed and invoked by hand, because typer's own loop prints usage errors over several
@@ -81,8 +73,6 @@ def main() -> NoReturn:
         with command.make_context("raycap", sys.argv[1:]) as context:
             command.invoke(context)
         sys.stdout.flush()
-    except BrokenPipeError:  # as in `raycap ... | head`; the flush at exit must not fail again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except typer.Exit as stop:
         sys.exit(stop.exit_code)
     except typer.TyperException as error:
@@ -94,21 +84,7 @@ def main() -> NoReturn:
     sys.exit(0)
 
 
-def _hide_native_stderr() -> None:
-    """Ray's C++ core logs straight to descriptor 2. Python's own stderr is kept."""
-    if not os.environ.get("RAYCAP_DEBUG"):
-        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-
-
 def _exit(message: str, error: BaseException, status: int) -> NoReturn:
     line = "; ".join([message, *getattr(error, "__notes__", [])])
-    print("raycap:", " ".join(line.splitlines()), file=sys.stderr)
+    say(f"raycap: {' '.join(line.splitlines())}")
     sys.exit(status)
-
-
-class _Stderr(logging.Handler):
-    """Looks stderr up each time, so that messages go above a live progress bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)

@@ -15,6 +15,7 @@ def command(
 ) -> None:
     """BLEU, ROUGE and CIDEr-D, as the COCO evaluation gives them."""
     from raycap.cli import printing
+    from raycap.report.wording import unsupported_text
 
     scores = raycap.evaluate(results, captions, ablation=ablation, meteor=meteor)
     if as_json:
@@ -22,6 +23,8 @@ def command(
         return
     rows = [(name, f"{value:.6f}") for name, value in scores.items() if isinstance(value, float)]
     printing.table(["metric", "score"], rows)
+    for reason in unsupported_text(scores):
+        print(reason)
     print(f"{scores['images']:,} images; {scores['without_references']:,} more had no references")
     printing.variety(scores)
     print(scores["signature"])

@@ -14,10 +14,10 @@ from raycap.errors import TooManyFailures
 from raycap.report import tables
 from raycap.report.tables import Ranged
 from raycap.report.wording import (
+    caveats,
     effect_with_interval,
     figure,
     gate_text,
-    labelled_text,
     openings_text,
     percent,
     with_interval,
@@ -107,8 +107,8 @@ def summary(found: dict[str, Any]) -> None:
     cut = sum(cell["truncated"] for cell in found["results"] if cell["group"] == "all")
     counts = ", ".join(f"{count:,} {status}" for status, count in rows.items())
     print(f"Rows: {counts}; {cut:,} hit the token limit")
-    if labels := found.get("model_labelled"):
-        print(_plain(labelled_text(labels)))
+    for caveat in caveats(found):
+        line(caveat)
 
 
 def job_result(

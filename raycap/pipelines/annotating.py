@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
-
-import pyarrow.compute as pc
 
 from raycap import storage
 from raycap.ablation.names import NEED_OBJECTS, NEED_TEXT, Ablation
@@ -25,10 +22,10 @@ from raycap.settings import DEFAULT_DETECTOR
 from raycap.spec import AnnotateSpec, JobSpec, RunSpec, SpecSource, load_spec
 from raycap.tasks.annotate import SCHEMA, annotation_items, find_objects, find_text
 from raycap.tasks.items import item_steps
+from raycap.tasks.label_files import FILES, WRITTEN, LabelFiles
 
 log = logging.getLogger(__name__)
 
-FILES = {"text": "cocotext.json", "instances": "instances.json"}
 INSIDE_A_RUN = "annotations"
 
 
@@ -76,21 +73,29 @@ def with_annotations(spec: RunSpec, earlier: Sequence[str]) -> RunSpec:
         raise InputError(
             f"{spec.images}: no image could be labelled ({', '.join(summary['errors'])})"
         )
-    made: dict[str, Any] = {kind: storage.join(out, FILES[kind]) for kind in kinds}
+    return with_annotation_paths(spec)
+
+
+def with_annotation_paths(spec: RunSpec) -> RunSpec:
+    kinds = lacking(spec)
+    made: dict[str, Any] = {k: storage.join(spec.out, INSIDE_A_RUN, FILES[k]) for k in kinds}
     return spec.model_copy(update=made | {"ocr": spec.ocr or "text" in kinds})
 
 
 def _annotate(
     spec: AnnotateSpec, manifest: Manifest, reuse: Sequence[str] = ()
 ) -> tuple[ItemJob, dict[str, Any]]:
-    folder, model = RunFolder(spec.out), dict[str, Any]()
+    folder, model, makers = RunFolder(spec.out), dict[str, Any](), dict[str, Any]()
     if folder.record() is None:
-        folder.refuse_foreign_files(tuple(FILES.values()))
+        folder.refuse_foreign_files((*FILES.values(), WRITTEN))
     steps = item_steps("ocr", spec.images, lambda _, threads: find_text(threads), needs_gpu=False)
     if has_text := spec.only != "objects":
         model["ocr"] = ocr_signature()
+        makers["text"] = partial(text_document, model=model["ocr"])
     if detector := None if spec.only == "text" else resolve_detector(spec.detector):
         model |= {"detector": detector.revision, "threshold": spec.threshold}
+        labels = labels_of(detector)
+        makers["instances"] = partial(instances_document, model=detector.name, labels=labels)
         steps = item_steps(
             "detect",
             spec.images,
@@ -99,24 +104,23 @@ def _annotate(
             find_text if has_text else None,
         )
 
+    files = LabelFiles(folder, makers)
+
     def write_files() -> dict[str, Any]:
-        rows = folder.table().filter(pc.field("status") == "ok").sort_by("file_name").to_pylist()
-        documents, found = {}, dict[str, Any]()
+        files.write(rows := files.rows())
+        found: dict[str, Any] = {}
         if has_text:
-            documents["text"] = text_document(rows, model["ocr"])
             found["text"] = _counted(rows, "lines") | {"shape": "boxes"}
         if detector:
-            documents["instances"] = instances_document(rows, detector.name, labels_of(detector))
             shape = "masks" if gives_masks(detector) else "boxes"
             found["instances"] = _counted(rows, "objects") | {"shape": shape}
-        for kind, document in documents.items():
-            folder.write(FILES[kind], json.dumps(document).encode())
-            found[kind]["file"] = folder.path(FILES[kind])
+        for kind, made in found.items():
+            made["file"] = folder.path(FILES[kind])
         return {"model_labelled": found, "input_problems": dict(manifest.problems)}
 
     items = annotation_items(manifest.images, digest(model))
     job = ItemJob("annotate", model, items, steps, SCHEMA, "images", 8)
-    return job, run_items(job, spec, folder, write_files, reuse)
+    return job, run_items(job, spec, folder, write_files, reuse, first=files.note_what_was_written)
 
 
 def _counted(rows: Sequence[dict[str, Any]], column: str) -> dict[str, Any]:

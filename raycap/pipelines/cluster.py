@@ -83,7 +83,7 @@ def runtime_env(packages: Sequence[str]) -> dict[str, Any]:
 def _connect(address: str, packages: Sequence[str]) -> None:
     import ray
 
-    if address.startswith(("ray://", "http")):
+    if address.startswith(("ray://", "http")) or "@" in address:
         raise InputError(
             f"--address {address}: give `auto` or the head's HOST:PORT from one of its nodes, "
             "or use `raycap submit`"

@@ -10,10 +10,10 @@ from typing import Any
 from raycap import storage
 from raycap.analysis.comparison import compare_outcomes
 from raycap.analysis.measures import Outcome
-from raycap.errors import InputError
 from raycap.report.comparison import comparison_page
 from raycap.runs.folder import RunFolder, json_bytes
 from raycap.spec import SpecSource, load_gates
+from raycap.storage.outputs import is_our_json, is_our_page, output_folder, refuse_foreign
 
 Path = str | os.PathLike[str]
 
@@ -35,15 +35,14 @@ def compare(
     asked = load_gates(gates)
     runs = {"base": RunFolder.open(base), "new": RunFolder.open(new)}
     for run in runs.values():
-        run.study_record()
-        if not run.shard_names():
-            raise InputError(f"{run.location}: the run has stored nothing yet")
+        run.finished_study()
+    base_name = runs["base"].location.rpartition("/")[2]
+    folder = output_folder(out) if out else runs["new"].path("comparisons", base_name)
+    refuse_foreign(folder, {"compare.json": is_our_json, "compare.html": is_our_page})
     outcomes = {side: Outcome.of(run) for side, run in runs.items()}
     found = compare_outcomes(outcomes["base"], outcomes["new"], asked)
     for side, run in runs.items():
         found[side] = {"location": run.location, "model": outcomes[side].record.get("model")}
-    base_name = runs["base"].location.rpartition("/")[2]
-    folder = storage.absolute(out) if out else runs["new"].path("comparisons", base_name)
     page = comparison_page(found, outcomes["new"].record["spec"].get("images"))
     storage.write(storage.join(folder, "compare.json"), json_bytes(found))
     storage.write(report := storage.join(folder, "compare.html"), page)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import chain
 from typing import Any
 
 import raycap
@@ -12,7 +13,9 @@ from raycap.datasets.pairs import attach_references, read_results
 from raycap.errors import InputError
 from raycap.metrics.corpus import CorpusScorer
 from raycap.metrics.meteor import meteor_scores, require_meteor
+from raycap.metrics.scoring import NOT_ENGLISH
 from raycap.runs.folder import RunFolder
+from raycap.words import is_latin
 
 
 def evaluate(
@@ -30,6 +33,7 @@ def evaluate(
         require_meteor()
     run = RunFolder(results)
     if run.record():
+        run.finished_study()
         by_image = run.captions(ablation)
         if not by_image:
             raise InputError(f"{run.location}: it has no {ablation or 'original'} captions")
@@ -45,10 +49,15 @@ def evaluate(
     if not scored:
         raise InputError(f"{run.location}: none of its images has references; give --captions")
     texts, references = [text for text, _ in scored], [found for _, found in scored]
-    scores: dict[str, Any] = CorpusScorer(references)(texts)
-    if meteor:
+    scorer = CorpusScorer(references)
+    scores: dict[str, Any] = scorer(texts)
+    unsupported = dict(scorer.unsupported)
+    if meteor and is_latin(" ".join(chain.from_iterable(references))):
         scores["meteor"] = meteor_scores(texts, references)[0]
+    elif meteor:
+        scores["meteor"], unsupported["meteor"] = None, NOT_ENGLISH
     return scores | {
+        "unsupported": unsupported,
         **variety(texts),
         "images": len(scored),
         "without_references": len(images) - len(scored),

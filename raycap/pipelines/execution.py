@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
@@ -12,17 +12,20 @@ import pyarrow as pa
 from raycap.errors import RaycapError
 from raycap.pipelines import monitoring
 from raycap.pipelines.cluster import is_embedded, ray_session
+from raycap.pipelines.resuming import MAX_FAILED_SHARE
 from raycap.progress import progress
+from raycap.runs.actor_log import ActorLog
+from raycap.runs.backlog import Backlog
 from raycap.runs.committer import Committer
 from raycap.runs.folder import RunFolder
-from raycap.schema import Row
 from raycap.spec import ComputeSpec
 from raycap.tasks.work import Steps, Work
 
 log = logging.getLogger(__name__)
 
-# So many passing failures in a row are not the images' fault.
-MAX_FAILURES_IN_A_ROW = 50
+# Failures in a row are an outage, and not the images' fault, once they are more than a job may
+# lose. That is between these numbers of images.
+MIN_OUTAGE, MAX_OUTAGE = 50, 1000
 MAX_FRUITLESS_PASSES = 2
 
 
@@ -32,31 +35,34 @@ def make_rows(
     packets: Callable[[], Iterable[list[Any]]],
     folder: RunFolder,
     schema: pa.Schema,
-    missing: set[str],
+    backlog: Backlog,
     *,
     unit: str,
-    reused: int = 0,
 ) -> list[dict[str, Any]]:
-    """`packets` gives the work for the keys still in `missing`. Returns where the model ran."""
+    """`packets` gives the work for the keys that are still missing. Returns where the model ran."""
     from raycap.pipelines.graph import Graph, GraphLost  # a finished job needs no Ray
 
+    missing, stored = backlog.missing, backlog.kept + backlog.reused
+    outage = _Outage(backlog.failed_before, len(missing) + stored)
     if embedded := is_embedded(spec.address):
         steps.download()
     with (
+        ActorLog(folder) as actor_log,
         ray_session(spec.address, spec.packages),
         Committer(folder, schema, missing) as committer,
         progress(len(missing), unit) as advance,
-        monitoring.job(missing, reused) as count,
+        monitoring.job(missing, stored) as count,
     ):
-        graph = Graph(spec, steps, embedded)
+        graph = Graph(spec, steps, embedded, actor_log.add)
         fruitless = 0
         while before := len(missing):
             loss = RaycapError(f"{before} rows never arrived")
             try:
                 with closing(graph.run(packets())) as done:
-                    for rows in _stop_on_outage(done):
-                        count(new := committer.add(rows))
+                    for packet in done:
+                        count(new := committer.add(row for job in packet for row in job.rows))
                         advance(len(new))
+                        outage.check(packet)
             except GraphLost as error:
                 loss = error
                 log.warning("%s; starting the graph again", error)
@@ -66,12 +72,21 @@ def make_rows(
         return graph.model_actors()
 
 
-def _stop_on_outage(done: Iterable[list[Work]]) -> Iterator[list[Row]]:
-    failures = 0
-    for packet in done:
-        yield [row for job in packet for row in job.rows]
+class _Outage:
+    def __init__(self, failed_before: set[str], total_rows: int) -> None:
+        self._failed_before, self._tolerated_rows = failed_before, MAX_FAILED_SHARE * total_rows
+        self._images = self._rows = 0
+        self._reason = ""
+
+    def check(self, packet: Iterable[Work]) -> None:
         for job in packet:
-            failures = failures + 1 if job.rows[0]["retry"] else 0
-        if failures >= MAX_FAILURES_IN_A_ROW:
-            reason = packet[-1].rows[0]["reason"]
-            raise RaycapError(f"stopped after {failures} images in a row failed: {reason}")
+            if not job.rows[0]["retry"]:
+                self._images = self._rows = 0
+            elif job.id not in self._failed_before:  # a repeat takes all of those in a row
+                self._images, self._rows = self._images + 1, self._rows + len(job.rows)
+                self._reason = job.rows[0]["reason"]
+        is_too_many = self._images >= MIN_OUTAGE and self._rows > self._tolerated_rows
+        if is_too_many or self._images >= MAX_OUTAGE:
+            raise RaycapError(
+                f"stopped after {self._images} images in a row failed: {self._reason}"
+            )

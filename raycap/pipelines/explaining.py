@@ -15,12 +15,16 @@ from raycap.models.local_engine import resolve_local
 from raycap.report.explanation import explanation_page, explanation_png
 from raycap.settings import CONFIDENT
 from raycap.spec import ExplainSpec, load_spec
+from raycap.storage.outputs import is_our_page, refuse_foreign
 from raycap.tasks import explain as explaining
 
 
 def explain(image: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
     """Writes a page and a PNG to `out`. Returns them, and each word's drop by region."""
     spec = load_spec(ExplainSpec, None, options | {"image": image})
+    name = spec.image.rpartition("/")[2]
+    page, png = (f"{name}.explained.{end}" for end in ("html", "png"))
+    refuse_foreign(spec.out, {page: is_our_page})
     fill, pixels = Ablation.parse(f"background:{spec.fill}"), load_photo(spec.image)
     engine, device = resolve_local(spec.caption_settings), own_device(spec.device)
     if spec.by == "objects":
@@ -31,10 +35,9 @@ def explain(image: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
     model = Loaded(engine, device)
     found = explaining.explain(model, pixels, model.captions([pixels])[0], regions, fill)
 
-    name = spec.image.rpartition("/")[2]
     kind = "model-labelled objects" if spec.by == "objects" else spec.by
     method = f"{engine.settings.model}, with {fill.fill_name} on each of {len(regions)} {kind}"
-    page, png = (storage.join(spec.out, f"{name}.explained.{end}") for end in ("html", "png"))
+    page, png = storage.join(spec.out, page), storage.join(spec.out, png)
     storage.write(page, explanation_page(pixels, found, name, method))
     storage.write(png, explanation_png(pixels, found))
     words = [

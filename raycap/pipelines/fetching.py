@@ -13,6 +13,7 @@ from raycap.datasets.downloads import BUNDLES, FILES, download
 from raycap.errors import InputError, suggest
 from raycap.seeding import digest
 from raycap.storage.cache import cache_folder
+from raycap.storage.outputs import output_folder
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def fetch(
         raise InputError(f"unknown dataset {name!r}; {suggest(name, [*BUNDLES, *FILES])}")
     if mirror and not mirror.startswith(("http://", "https://")):
         raise InputError("--mirror: it must be an http:// or https:// URL")
-    folder, locations = storage.absolute(out), []
+    folder, locations = output_folder(out), []
     with ExitStack() as stack:
         stack.enter_context(storage.claim(folder))
         drafts = Path(folder)

@@ -31,9 +31,8 @@ class RunResult:
 
 def is_finished(stored: Record, asked: Record) -> bool:
     """Whether the stored summary and report already answer this request, given the same rows."""
-    same = all(
-        stored.get(name) == asked[name] for name in ("spec", "problems", "annotations", "versions")
-    )
+    deciding = ("spec", "problems", "annotations", "versions", "metrics", "object_shape")
+    same = all(stored.get(name) == asked[name] for name in deciding)
     return same and stored["state"] == "finished" and not asked["spec"]["priors"]
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import time
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +24,8 @@ from raycap.spec import ComputeSpec
 from raycap.tasks.work import Step, Steps, Work
 
 log = logging.getLogger(__name__)
+
+LOG_EVERY_S = 30.0
 
 
 class GraphLost(RaycapError):
@@ -47,7 +51,11 @@ def uses_gpus(spec: ComputeSpec, embedded: bool) -> bool:
 class Graph:
     """Needs a Ray session."""
 
-    def __init__(self, spec: ComputeSpec, steps: Steps, embedded: bool) -> None:
+    def __init__(
+        self, spec: ComputeSpec, steps: Steps, embedded: bool, on_log: Callable[[list[str]], None]
+    ) -> None:
+        """`on_log` is given the actors' tracebacks and warnings."""
+        self._on_log = on_log
         self._spec, self._steps, self._embedded = spec, steps, embedded
         self._use_gpus = steps.needs_gpu and not steps.model_is_remote and uses_gpus(spec, embedded)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -101,13 +109,24 @@ class Graph:
                     ),
                     **(gpu_type if pool.gpus else {}),
                 )
+        log_due = 0.0
         try:
             for block in dataset.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
             ):
+                if time.monotonic() > log_due:
+                    self._pass_log_on()
+                    log_due = time.monotonic() + LOG_EVERY_S
                 yield from_block(block)
         except ray.exceptions.RayError as error:
+            self._on_log([f"Ray gave up: {error}"])
             raise GraphLost(f"Ray gave up: {first_line(error)}") from error
+        finally:
+            self._pass_log_on()
+
+    def _pass_log_on(self) -> None:
+        with suppress(ray.exceptions.RayError):  # a broken cluster must not hold the exit up
+            self._on_log(ray.get(self._ledger.take_log.remote(), timeout=LOG_EVERY_S))
 
 
 def actor_device() -> str:

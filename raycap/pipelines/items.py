@@ -43,11 +43,16 @@ def run_items(
     sum_up: Callable[[], dict[str, Any]] = dict,
     reuse: Sequence[str] = (),
     then: Callable[[dict[str, Any]], None] = lambda _: None,
+    first: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
-    """Returns the summary. `sum_up` adds to it, and `then` is given it; both may write files."""
+    """Returns the summary. `sum_up` adds to it, and `then` is given it; both may write files.
+
+    `first` sees the folder as it was.
+    """
     record = new_record(job.kind, spec=spec.model_dump(mode="json"), model=job.model)
     earlier = [RunFolder(location) for location in reuse]
     with continuing(folder, record):
+        first()
         keys = (row["key"] for item in job.items for row in item.rows)
         backlog = find_backlog(folder, keys, job.schema, earlier)
         record["rows"] = backlog.counts
@@ -59,9 +64,8 @@ def run_items(
                 lambda: item_packets(job.items, missing, job.items_per_packet),
                 folder,
                 job.schema,
-                missing,
+                backlog,
                 unit=job.unit,
-                reused=backlog.kept + backlog.reused,
             )
         rows = folder.table(["status", "reason"]).to_pydict()
         reasons = [why for status, why in zip(*rows.values(), strict=True) if status == "error"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -19,12 +20,16 @@ from raycap.analysis.priors_store import (
     read_priors,
     write_priors,
 )
-from raycap.analysis.word_counts import WordCounts
+from raycap.analysis.word_counts import TOO_LONG, WordCounts
+from raycap.datasets.caption_files import may_hold_captions
 from raycap.datasets.files import split_member
 from raycap.errors import InputError
 from raycap.pipelines.cluster import is_embedded, ray_session
-from raycap.runs.folder import RunFolder
+from raycap.runs.folder import RECORD, RunFolder
 from raycap.spec import split_names
+from raycap.storage.outputs import is_our_json, output_folder, refuse_foreign
+
+log = logging.getLogger(__name__)
 
 Path = str | os.PathLike[str]
 # Less than this is counted before Ray could have started.
@@ -51,7 +56,7 @@ def count_priors(
             if len(locations) > 1 or out:
                 raise InputError(f"{location}: stored priors can be asked, but not counted again")
             return stored.without_pairs_under(min_count)
-    folder = storage.absolute(out) if out else None
+    folder = output_folder(out) if out else None
     if folder:
         _refuse_other_priors(folder, locations)
     asked = map(as_term, split_names(phrases) or ())
@@ -65,6 +70,8 @@ def count_priors(
             from raycap.pipelines.priors_graph import count_on_ray
 
             counted = count_on_ray(list(files), count)
+    if counted.too_long:
+        log.warning("%s: %d", TOO_LONG, counted.too_long)
     if not len(counted.terms):
         raise InputError(f"{locations[0] if locations else 'priors'}: no captions to count")
     if folder:
@@ -85,12 +92,21 @@ def _files(location: str) -> dict[str, int]:
     """Sizes by location. A run stays whole, because its originals repeat across its shards."""
     if RunFolder(location).record():
         return {location: 0}
-    entries = sorted(storage.files_under(location))
-    inside = {storage.join(location, e.name): e.size for e in entries if e.name != "_SUCCESS"}
-    return inside or {location: storage.describe(split_member(location)[0]).size}
+    if not (sizes := {entry.name: entry.size for entry in sorted(storage.files_under(location))}):
+        return {location: storage.describe(split_member(location)[0]).size}
+    # The folders of runs and of stored priors inside it are raycap's own work.
+    split = (name.rpartition("/") for name in sizes)
+    outputs = tuple(
+        f"{inside}/" for inside, _, name in split if inside and name in (RECORD, HEADER)
+    )
+    names = [name for name in sizes if may_hold_captions(name) and not name.startswith(outputs)]
+    if passed := [name for name in sizes.keys() - names if name != "_SUCCESS"]:
+        log.info("%s: passed over %d files, such as %s", location, len(passed), min(passed))
+    return {storage.join(location, name): sizes[name] for name in names}
 
 
 def _refuse_other_priors(folder: str, sources: list[str]) -> None:
+    refuse_foreign(folder, {HEADER: is_our_json})
     header = RunFolder(folder).read_json(HEADER)
     if header and header.get("sources") != sources:
         raise InputError(f"{folder} holds the priors of other captions; choose a new --out")

@@ -9,7 +9,7 @@ from typing import Any
 from raycap import storage
 from raycap.errors import InputError, RaycapError, TooManyFailures
 from raycap.pipelines.interrupts import sigterm_as_interrupt
-from raycap.runs.folder import CHECKPOINT, RECORD, RunFolder
+from raycap.runs.folder import ACTOR_LOG, CHECKPOINT, RECORD, RunFolder
 from raycap.runs.record import Record, differences
 
 MAX_FAILED_SHARE = 0.05
@@ -55,8 +55,10 @@ def refuse_many_failures(
     failed: int, total: int, unit: str, folder: RunFolder, summary: dict[str, Any]
 ) -> None:
     if failed > MAX_FAILED_SHARE * total:
+        actor_log = folder.path(ACTOR_LOG)
+        also = f", and {actor_log} has any traceback" if storage.exists(actor_log) else ""
         raise TooManyFailures(
             f"{failed} of {total} {unit} failed, over the limit of {MAX_FAILED_SHARE:.0%}; "
-            f"their rows in {folder.path('results')} say why",
+            f"their rows in {folder.path('results')} say why{also}",
             summary,
         )

@@ -18,12 +18,13 @@ from raycap.runs.folder import RECORD, RunFolder
 from raycap.runs.record import Record, new_record
 from raycap.schema import ImageRecord
 from raycap.spec import split_names
+from raycap.storage.outputs import output_folder
 from raycap.tasks.rescoring import rescore
 
 Path = str | os.PathLike[str]
 SHARD_ROWS = 20_000
 # What a rescored run keeps of its source's record.
-INHERITED = ("model", "categories", "problems", "ablations", "labels")
+INHERITED = ("model", "categories", "problems", "ablations", "labels", "object_shape")
 
 
 def score(
@@ -35,10 +36,10 @@ def score(
     priors: Path | None = None,
 ) -> RunResult:
     """`source` is a run's folder, or a table of `image_id`, `original` and `ablated`."""
-    run, folder = RunFolder(source), RunFolder(out)
+    run, folder = RunFolder(source), RunFolder(output_folder(out))
     _refuse_other_runs(folder, run.location)
     shards: Iterable[pa.Table]
-    if origin := run.record() and run.study_record():
+    if origin := run.record() and run.finished_study():
         images = list(run.images().values())
         rows = sum(len(shard) for _, shard in run.shards(columns=["status"]))
         shards = (shard for _, shard in run.shards())
@@ -63,7 +64,7 @@ def score(
     references = {image.image_id: image.references for image in images}
     names = choose_metrics(split_names(metrics), any(references.values()))
     scorer = Scorer(names, list(references.values()))
-    record |= {"metrics": scorer.signatures, "images": len(images)}
+    record |= {"metrics": scorer.signatures, "images": len(images), "rows": {"made": rows}}
 
     with folder.writing(), progress(rows, "pairs") as advance:
         _refuse_other_runs(folder, run.location)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,24 +12,24 @@ from raycap import storage
 from raycap.ablation.names import WORDS_IN_PROMPT, Ablation
 from raycap.analysis.priors_store import open_priors
 from raycap.analysis.text_checks import READABILITY
-from raycap.datasets.manifest import build_manifest
+from raycap.datasets.manifest import Manifest, build_manifest
 from raycap.errors import InputError
 from raycap.metrics.scoring import Scorer, choose_metrics
 from raycap.models.engine import Engine, resolve_engine
 from raycap.models.ocr import ocr_signature
-from raycap.pipelines.annotating import lacking, with_annotations
+from raycap.pipelines.annotating import lacking, with_annotation_paths, with_annotations
 from raycap.pipelines.execution import make_rows
 from raycap.pipelines.finishing import RunResult, finish, is_finished
 from raycap.pipelines.items import ItemJob, run_items
-from raycap.pipelines.resuming import continuing, refuse_many_failures
+from raycap.pipelines.resuming import continued_record, continuing, refuse_many_failures
 from raycap.runs.backlog import Backlog
-from raycap.runs.folder import RunFolder
+from raycap.runs.folder import MANIFEST_FILE, RunFolder
 from raycap.runs.record import Record, new_record
 from raycap.seeding import digest
 from raycap.spec import RunSpec, SpecSource, load_spec
 from raycap.tasks.items import item_steps
 from raycap.tasks.job import packets
-from raycap.tasks.plan import Plan
+from raycap.tasks.plan import Plan, resolve_ablations
 from raycap.tasks.readability import SCHEMA as READABLE
 from raycap.tasks.readability import readability_items, reread
 from raycap.tasks.rescoring import scored_schema
@@ -79,15 +80,17 @@ def run_study(
         open_priors(spec.priors)  # so that a wrong path stops the run now, and not at its end
     if WORDS_IN_PROMPT in map(Ablation.parse, spec.ablations or ()) and not engine.takes_questions:
         raise InputError(f"ablation prompt:words: model {spec.model} takes no question")
+    folder = RunFolder(spec.out)
+    if lacking(spec):
+        _check_before_labelling(folder, with_annotation_paths(spec), engine)
     spec = with_annotations(spec, earlier)
     fingerprint = digest(engine.identity)
     plan = Plan(spec, build_manifest(spec), fingerprint)
     scorer = Scorer(metrics, [image.references for image in plan.manifest.images])
     overview = plan.overview()
-    record = new_record(
-        "run",
-        spec=spec.model_dump(mode="json") | {"prompt": engine.settings.prompt},
-        model={"name": engine.settings.model, **engine.identity},
+    record = _new_record(
+        spec,
+        engine,
         image_backend="pil",
         fingerprint=fingerprint,
         ablations=list(overview["variants"]),
@@ -95,18 +98,18 @@ def run_study(
         images=overview["images"],
         categories=plan.manifest.categories,
         labels=plan.manifest.labels,
+        object_shape=plan.manifest.object_shape,
         problems=overview["problems"],
         annotations=digest([(i.references, i.categories, i.boxes) for i in plan.manifest.images]),
     )
     check(plan, record)
-    folder = RunFolder(spec.out)
     for problem, count in overview["problems"].items():
         log.warning("%s: %d", problem, count)
     with continuing(folder, record) as stored:
-        backlog, known = reconcile(folder, plan, scorer, reuse)
+        backlog, known = reconcile(folder, plan, spec.images, scorer, reuse)
         record["rows"] = backlog.counts
         is_unchanged = not (backlog.missing or backlog.changed) and is_finished(stored, record)
-        if not is_unchanged:
+        if not (is_unchanged and storage.exists(folder.path(MANIFEST_FILE))):
             folder.write_manifest(plan.manifest.images)
         _announce(overview, backlog)
         if backlog.missing:
@@ -117,9 +120,8 @@ def run_study(
                 partial(packets, plan, backlog.missing, known, *sizes),
                 folder,
                 scored_schema(scorer),
-                backlog.missing,
+                backlog,
                 unit="variants",
-                reused=backlog.kept + backlog.reused,
             )
         if spec.ocr:
             _check_readability(spec, plan, earlier)
@@ -130,6 +132,23 @@ def run_study(
     images = result.summary["images"]
     refuse_many_failures(images["failed"], images["total"], "images", folder, result.summary)
     return result
+
+
+def _new_record(spec: RunSpec, engine: Engine, **details: Any) -> Record:
+    stated = spec.model_dump(mode="json") | {"prompt": engine.settings.prompt}
+    model = {"name": engine.settings.model, **engine.identity}
+    return new_record("run", spec=stated, model=model, **details)
+
+
+def _check_before_labelling(folder: RunFolder, spec: RunSpec, engine: Engine) -> None:
+    """Labelling writes into the folder, so a request that will be refused is refused first."""
+    ablations = []
+    if (stored := folder.record()) and stored["kind"] == "run":
+        ablations = stored["ablations"]
+        with suppress(InputError):  # a category that only the new labels may have
+            known = Manifest([], stored["categories"])
+            ablations = [ablation.name for ablation in resolve_ablations(spec, known)]
+    continued_record(folder, _new_record(spec, engine, ablations=ablations))
 
 
 def _check_readability(spec: RunSpec, plan: Plan, earlier: Sequence[str]) -> None:

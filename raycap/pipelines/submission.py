@@ -29,6 +29,7 @@ from raycap.errors import InputError, RaycapError, first_line
 from raycap.models.engine import USER_CLASS
 from raycap.models.user_class import locate
 from raycap.pipelines.cluster import ANSWER_WITHIN_S, HOW_TO_GIVE_TOKEN, quiet_logs, runtime_env
+from raycap.redaction import redact
 from raycap.spec import WEBHOOK_VARIABLE, RunSpec, SpecSource, load_spec
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,8 @@ def submit(
         try:
             return Submitted(job, _follow(client, job, on_log))
         except BaseException as error:
-            error.add_note(f"the job goes on; end it with `ray job stop {job} --address {url}`")
+            way = f"`ray job stop {job} --address {redact(url)}`"
+            error.add_note(f"the job goes on; end it with {way}")
             raise
 
 
@@ -173,7 +175,7 @@ def _shipment(spec: RunSpec, scratch: Path) -> dict[str, Any]:
 def _follow(client: _Client, job: str, on_log: Callable[[str], Any]) -> int:
     async def tail() -> None:
         async for text in client.tail_job_logs(job):
-            on_log(text)
+            on_log(redact(text))
 
     try:
         asyncio.run(tail())
@@ -183,7 +185,7 @@ def _follow(client: _Client, job: str, on_log: Callable[[str], Any]) -> int:
     if info.status == "SUCCEEDED":
         return 0
     if info.driver_exit_code not in (1, 2):  # so it did not say itself what went wrong
-        log.warning("The job %s: %.300s", info.status.lower(), (info.message or "").strip())
+        log.warning("The job %s: %.300s", info.status.lower(), redact(info.message or "").strip())
         return 1
     return info.driver_exit_code
 

@@ -6,6 +6,7 @@ import logging
 import sys
 import tempfile
 import threading
+import traceback
 from typing import Any
 
 import ray
@@ -19,6 +20,7 @@ from raycap.pipelines.cluster import is_embedded, ray_session
 from raycap.pipelines.graph import actor_device, uses_gpus
 from raycap.pipelines.pools import CPU_CAPTIONER_THREADS, GPU_CAPTIONER_THREADS
 from raycap.progress import progress
+from raycap.runs.actor_log import ActorLog
 from raycap.spec import TrainSpec
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 MOST_RESTARTS = 3
 
 
-def learn(lesson: Lesson, spec: TrainSpec) -> Learned:
+def learn(lesson: Lesson, spec: TrainSpec, actor_log: ActorLog) -> Learned:
     """A lost worker restarts the group from the last epoch's checkpoint."""
     embedded = is_embedded(spec.address)
     with ray_session(spec.address, spec.packages), tempfile.TemporaryDirectory() as scratch:
@@ -63,19 +65,21 @@ def learn(lesson: Lesson, spec: TrainSpec) -> Learned:
             **options,
         )
         # Off the main thread, where Ray Train would take Ctrl-C for itself.
-        threading.Thread(target=_fit, args=(trainer, messages), daemon=True).start()
+        threading.Thread(target=_fit, args=(trainer, messages, actor_log), daemon=True).start()
         return _follow(messages, lesson.corpus_epochs + lesson.epochs)
 
 
-def _fit(trainer: Any, messages: Queue) -> None:
+def _fit(trainer: Any, messages: Queue, actor_log: ActorLog) -> None:
     try:
         trainer.fit()
         messages.put(None)
     except TrainingFailedError as error:
+        actor_log.add([str(error)])
         cause = str(error).strip().splitlines()[-1]
         messages.put(RaycapError(f"the training failed {MOST_RESTARTS + 1} times ({cause:.300})"))
     except Exception as error:
         if ray.is_initialized():  # or it was stopped, and no one is listening
+            actor_log.add([traceback.format_exc()])
             messages.put(RaycapError(f"the training failed ({first_line(error)})"))
 
 

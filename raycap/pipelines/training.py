@@ -33,6 +33,7 @@ from raycap.pipelines.finishing import RunResult
 from raycap.pipelines.items import ItemJob, run_items
 from raycap.pipelines.resuming import continued_record, continuing
 from raycap.report.training import loss_plot, training_page
+from raycap.runs.actor_log import ActorLog
 from raycap.runs.folder import CHECKPOINT, RECORD, REPORT, SUMMARY, RunFolder, json_bytes
 from raycap.runs.record import new_record, now
 from raycap.schema import FORMAT_VERSION, ImageRecord, Row
@@ -259,7 +260,9 @@ class _Training:
             "features": self.folder.path(FEATURES),
             "checkpoint": self.folder.path(CHECKPOINT),
         }
-        learned = learn(Lesson(design, train, validation, **recipe, **more), self._spec)
+        lesson = Lesson(design, train, validation, **recipe, **more)
+        with ActorLog(self.folder) as actor_log:
+            learned = learn(lesson, self._spec, actor_log)
         summary = {
             "format_version": FORMAT_VERSION,
             **counts,

@@ -9,6 +9,7 @@ from raycap import storage
 from raycap.datasets.sick import read_sick
 from raycap.errors import InputError
 from raycap.models.locations import require_parser
+from raycap.storage.outputs import output_folder
 
 
 def train_tree_lstm(
@@ -20,7 +21,7 @@ def train_tree_lstm(
 ) -> dict[str, Any]:
     """Writes `out/tree_lstm.safetensors`. Returns its location, and Pearson's r by split."""
     require_parser()
-    weights = storage.join(storage.absolute(out), "tree_lstm.safetensors")
+    weights = storage.join(output_folder(out), "tree_lstm.safetensors")
     if storage.read_if_present(weights) is not None:
         raise InputError(f"{weights} exists already; choose a new --out")
     splits = read_sick(storage.absolute(sick))

@@ -31,7 +31,7 @@ def _environment() -> jinja2.Environment:
         "exported_rows": tables.EXPORTED_ROWS,
         "data_uri": tables.data_uri,
         "cell_parts": tables.cell_parts,
-        "labelled_text": wording.labelled_text,
+        "caveats": wording.caveats,
         "with_interval": wording.with_interval,
         "effect_with_interval": wording.effect_with_interval,
     }

@@ -27,14 +27,27 @@ def gate_text(comparison: Mapping[str, Any], metric: str) -> str:
     return "TRIPPED" if any(gate["tripped"] for gate in gates) else "passed" if gates else ""
 
 
-def labelled_text(labels: Mapping[str, Mapping[str, str]]) -> str:
+def caveats(summary: Mapping[str, Any]) -> list[str]:
+    """What a reader must know before trusting a study's figures."""
     names = {"text": "Text", "instances": "Object"}
     said = [
-        f"{names[k]} {v['shape']} are model-labelled, by {v['model']}." for k, v in labels.items()
+        f"{names[kind]} {made['shape']} are model-labelled, by {made['model']}."
+        for kind, made in summary["model_labelled"].items()
     ]
-    if labels.get("instances", {}).get("shape") == "boxes":
+    if summary["object_shape"] == "boxes":
         said.append("A box keeps some background: do not pool these results with those of masks.")
-    return " ".join(said)
+    elif summary["object_shape"] == "mixed":
+        said.append("Some objects have only a box. Rows that use one count apart, as “(boxes)”.")
+    if count := summary["images"]["assumed_upright"]:
+        said.append(
+            f"Images with an EXIF turn that their annotations fit both ways: {count:,}. They were "
+            "taken upright, as labelling tools show them; if that is wrong, add --exif stored."
+        )
+    return said + unsupported_text(summary)
+
+
+def unsupported_text(scores: Mapping[str, Any]) -> list[str]:
+    return [f"No {name} score: {why}." for name, why in scores["unsupported"].items()]
 
 
 def openings_text(openings: Mapping[str, float]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +20,7 @@ class Backlog:
     superseded: int = 0
     changed: bool = False
     """Whether any stored file was altered."""
+    failed_before: set[str] = field(default_factory=set)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -33,14 +34,16 @@ def find_backlog(
     reuse: Sequence[RunFolder] = (),
     *,
     refresh: Callable[[pa.Table], pa.Table] = lambda rows: rows,
-    on_shard: Callable[[pa.Table], None] = lambda _: None,
+    screen: Callable[[pa.Table], Sequence[bool]] = lambda shard: [True] * len(shard),
     on_stale: Callable[[pa.Table], None] = lambda _: None,
 ) -> Backlog:
-    """No result is thrown away: a row that is no longer wanted moves to `superseded/`."""
+    """No result is thrown away: a row that is no longer wanted moves to `superseded/`.
+
+    `screen` sees every shard, and marks the rows that may serve if their key is wanted.
+    """
     backlog = Backlog(set(keys))
     for name, shard in folder.shards():
-        on_shard(shard)
-        wanted = _take_wanted(shard, backlog.missing)
+        wanted = _take_wanted(shard, screen(shard), backlog)
         current = refresh(shard.filter(wanted))
         backlog.kept += len(current)
         if current.equals(shard) and current.schema.metadata == shard.schema.metadata:
@@ -57,19 +60,21 @@ def find_backlog(
     others = [(run, kind) for run in reuse for kind in (RESULTS, SUPERSEDED)]
     for source, kind in [(folder, SUPERSEDED), *others]:
         for _, shard in source.shards(kind) if backlog.missing else ():
-            on_shard(shard)
-            if len(found := shard.filter(_take_wanted(shard, backlog.missing))):
+            if len(found := shard.filter(_take_wanted(shard, screen(shard), backlog))):
                 folder.add_shard(refresh(found))
                 backlog.reused += len(found)
                 backlog.changed = True
     return backlog
 
 
-def _take_wanted(shard: pa.Table, missing: set[str]) -> pa.Array:
+def _take_wanted(shard: pa.Table, may_serve: Sequence[bool], backlog: Backlog) -> pa.Array:
     """Marks the rows that fill a gap, and closes those gaps."""
     wanted = []
-    for key, retry in zip(shard["key"].to_pylist(), shard["retry"].to_pylist(), strict=True):
-        wanted.append(key in missing and not retry)
+    keys, retries = shard["key"].to_pylist(), shard["retry"].to_pylist()
+    for key, retry, serves in zip(keys, retries, may_serve, strict=True):
+        wanted.append(key in backlog.missing and serves and not retry)
         if wanted[-1]:
-            missing.remove(key)
+            backlog.missing.remove(key)
+        elif retry:
+            backlog.failed_before.add(key)
     return pa.array(wanted, pa.bool_())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -18,14 +19,24 @@ import pyarrow.parquet as pq
 
 from raycap import storage
 from raycap.errors import InputError, first_line
+from raycap.runs.record import without_secrets
 from raycap.schema import FORMAT_VERSION, MANIFEST, ImageRecord, Instance, TextBox
+
+log = logging.getLogger(__name__)
 
 RECORD, SUMMARY, REPORT = "run.json", "summary.json", "report.html"
 MANIFEST_FILE, CHECKPOINT = "manifest.parquet", "checkpoint.safetensors"
 RESULTS, SUPERSEDED = "results", "superseded"
-OWN_NAMES = (SUMMARY, REPORT, MANIFEST_FILE, f"{RESULTS}/", "priors/")
+ACTOR_LOG = "actors.log"
+OWN_NAMES = (
+    *(SUMMARY, REPORT, MANIFEST_FILE, ACTOR_LOG),
+    *(f"{RESULTS}/", f"{SUPERSEDED}/", "priors/", "variants/"),
+)
+_SHARD = re.compile(r"part-(\d{6,})\.parquet")
 SHARDS_AHEAD = 8
 MANIFEST_GROUP = 2048
+# With no checksum, a flipped bit can be read as another number.
+PARQUET_OPTIONS: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
 
 
 def _no_claim() -> None:
@@ -37,6 +48,7 @@ class RunFolder:
         self.location = storage.absolute(location)
         self._check_claim: storage.Claim = _no_claim
         self._next_shard: dict[str, int] = {}
+        self._strays: set[str] = set()
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> RunFolder:
@@ -92,7 +104,11 @@ class RunFolder:
         return stored
 
     def record(self) -> dict[str, Any] | None:
-        return self.read_versioned(RECORD)
+        if (record := self.read_versioned(RECORD)) is None:
+            return None
+        if not (isinstance(record.get("spec"), dict) and {"kind", "state"} <= record.keys()):
+            raise InputError(f"{self.path(RECORD)}: damaged, or not written by raycap")
+        return without_secrets(record)
 
     def stored_record(self) -> dict[str, Any]:
         if (record := self.record()) is None:
@@ -104,9 +120,38 @@ class RunFolder:
             raise InputError(f"{self.location}: made by `raycap {kind}`, so it holds no study")
         return record
 
+    def finished_study(self) -> dict[str, Any]:
+        """The record of a study whose rows are all there, each once."""
+        record = self.study_record()
+        keys = self.table(["image_id", "ablation"]) if self.shard_names() else None
+        if record["state"] != "finished" or keys is None:
+            done = len(keys["image_id"].unique()) if keys else 0
+            raise InputError(
+                f"{self.location}: the run has not finished, and holds rows of {done:,} of its "
+                f"{record['images']:,} images; give its command again to finish it"
+            )
+        self.refuse_repeats(len(keys), len(keys.group_by(keys.column_names).aggregate([])))
+        if (lacking := sum(record.get("rows", {}).values()) - len(keys)) > 0:
+            raise InputError(
+                f"{self.path(RESULTS)}: {lacking:,} rows are gone; give the run's command again"
+            )
+        return record
+
+    def refuse_repeats(self, rows: int, distinct: int) -> None:
+        if rows > distinct:
+            raise InputError(
+                f"{self.path(RESULTS)}: {rows - distinct:,} rows are there twice, as when a shard "
+                "is copied; remove the copy, or give the run's command again"
+            )
+
     def shard_names(self, kind: str = RESULTS) -> list[str]:
-        found = storage.files_under(self.path(kind))
-        return sorted(f"{kind}/{entry.name}" for entry in found if entry.name.endswith(".parquet"))
+        """Only those that raycap names so. Any other file there is neither read nor touched."""
+        names = [entry.name for entry in storage.files_under(self.path(kind))]
+        strays = [n for n in names if n.endswith(".parquet") and not _SHARD.fullmatch(n)]
+        for name in {f"{kind}/{stray}" for stray in strays} - self._strays:
+            log.warning("%s is not part of the run, though pandas would read it", self.path(name))
+            self._strays.add(name)
+        return sorted(f"{kind}/{name}" for name in names if _SHARD.fullmatch(name))
 
     def shards(
         self, kind: str = RESULTS, columns: Sequence[str] | None = None
@@ -121,24 +166,24 @@ class RunFolder:
 
     def add_shard(self, table: pa.Table, kind: str = RESULTS) -> None:
         if kind not in self._next_shard:
-            numbers = re.findall(r"part-(\d+)\.parquet", " ".join(self.shard_names(kind)))
+            numbers = _SHARD.findall(" ".join(self.shard_names(kind)))
             self._next_shard[kind] = max(map(int, numbers), default=-1) + 1
         name = f"{kind}/part-{self._next_shard[kind]:06d}.parquet"
         self.write(name, parquet_bytes(table), only_if_new=True)
         self._next_shard[kind] += 1
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        return self._parquet(name).read(columns)
-
-    def _parquet(self, name: str) -> pq.ParquetFile:
-        try:
-            return pq.ParquetFile(pa.BufferReader(storage.read(self.path(name))))
-        except pa.ArrowException as error:
-            raise InputError(f"{self.path(name)}: damaged ({first_line(error)})") from None
+        with open_parquet(self.path(name)) as file:
+            table = file.read(columns)
+            table.validate(full=True)
+            if lacking := set(columns or ()) - set(table.column_names):
+                raise ValueError(f"it has no column {lacking.pop()}")
+            return table
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """All rows at once."""
-        return pa.concat_tables(shard for _, shard in self.shards(columns=columns))
+        shards = (shard for _, shard in self.shards(columns=columns))
+        return pa.concat_tables(shards, promote_options="default")
 
     def captions(self, ablation: str | None = None) -> dict[str, str]:
         """By image id, the original captions, or else those after one ablation."""
@@ -155,7 +200,7 @@ class RunFolder:
 
     def write_manifest(self, images: Sequence[ImageRecord]) -> None:
         buffer = io.BytesIO()
-        with pq.ParquetWriter(buffer, MANIFEST, compression="zstd") as writer:
+        with pq.ParquetWriter(buffer, MANIFEST, **PARQUET_OPTIONS) as writer:
             for start in range(0, len(images), MANIFEST_GROUP):
                 group = images[start : start + MANIFEST_GROUP]
                 columns = {name: [getattr(i, name) for i in group] for name in MANIFEST.names}
@@ -166,24 +211,40 @@ class RunFolder:
         self, *, without: Collection[str] = (), only: Iterable[str] | None = None
     ) -> dict[str, ImageRecord]:
         """The manifest by image id, less the fields in `without`."""
-        file = self._parquet(MANIFEST_FILE)
-        columns = [name for name in file.schema_arrow.names if name not in without]
         wanted = None if only is None else set(only)
         found: dict[str, ImageRecord] = {}
-        for batch in file.iter_batches(MANIFEST_GROUP, columns=columns):
-            if wanted is not None:
-                batch = batch.filter(pa.array([i in wanted for i in batch["image_id"].to_pylist()]))
-            found |= {row["image_id"]: image_record(row) for row in batch.to_pylist()}
+        with open_parquet(self.path(MANIFEST_FILE)) as file:
+            columns = [name for name in file.schema_arrow.names if name not in without]
+            for batch in file.iter_batches(MANIFEST_GROUP, columns=columns):
+                if wanted is not None:
+                    ids = batch["image_id"].to_pylist()
+                    batch = batch.filter(pa.array([image_id in wanted for image_id in ids]))
+                found |= {row["image_id"]: image_record(row) for row in batch.to_pylist()}
         return found
+
+
+@contextmanager
+def open_parquet(location: str, data: bytes | None = None) -> Iterator[pq.ParquetFile]:
+    """Damage may show only when the middle of the file is read, inside the `with` block."""
+    data = storage.read(location) if data is None else data
+    try:
+        yield pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(
+            f"{location}: damaged ({first_line(error):.100}); delete it, and give the command "
+            "that made it again"
+        ) from None
 
 
 def image_record(row: dict[str, Any]) -> ImageRecord:
     row["sizes"] = [tuple(size) for size in row.get("sizes", [])]
     row["boxes"] = [TextBox(**box) for box in row.get("boxes", [])]
     row["instances"] = [
-        Instance(found["category"], [np.array(p) for p in found["polygons"]], found["rle"])
+        Instance(**found | {"polygons": list(map(np.array, found["polygons"]))})
         for found in row.get("instances", [])
     ]
+    # A manifest with no such column is of rows that took the stored pixels wherever those fitted.
+    row.setdefault("exif", "stored" if row["sizes"] and not row.get("upright") else "")
     return ImageRecord(**row)
 
 
@@ -193,5 +254,5 @@ def json_bytes(document: Any) -> bytes:
 
 def parquet_bytes(table: pa.Table) -> bytes:
     buffer = io.BytesIO()
-    pq.write_table(table, buffer, compression="zstd")
+    pq.write_table(table, buffer, **PARQUET_OPTIONS)
     return buffer.getvalue()

@@ -9,6 +9,7 @@ from importlib import metadata
 from typing import Any
 
 import raycap
+from raycap.redaction import redact
 from raycap.schema import FORMAT_VERSION
 
 LIBRARIES = (
@@ -29,7 +30,7 @@ def new_record(kind: str, **details: Any) -> Record:
     for library in LIBRARIES:
         found = next(iter(metadata.distributions(name=library)), None)
         versions[library] = found.version if found else "not installed"
-    return {
+    record = {
         "format_version": FORMAT_VERSION,
         "kind": kind,
         "state": "running",
@@ -37,6 +38,17 @@ def new_record(kind: str, **details: Any) -> Record:
         **details,
         "versions": versions,
     }
+    return without_secrets(record)
+
+
+def without_secrets(record: Record) -> Record:
+    """These two settings may hold a password, and no result depends on them."""
+    spec = dict(record["spec"])
+    if spec.get("address"):
+        spec["address"] = redact(spec["address"])
+    if spec.get("packages"):
+        spec["packages"] = list(map(redact, spec["packages"]))
+    return record | {"spec": spec}
 
 
 def differences(stored: Record, asked: Record) -> list[str]:
@@ -45,12 +57,16 @@ def differences(stored: Record, asked: Record) -> list[str]:
         return [f"it was made by `raycap {stored['kind']}`"]
     if asked["kind"] != "run":
         old, new = stored["model"], asked["model"]
+        if asked["kind"] == "annotate":  # its files would be replaced by those of other images
+            old, new = (r["model"] | {"images": r["spec"]["images"]} for r in (stored, asked))
+            if _is_same("images", stored["spec"], asked["spec"]):
+                new["images"] = old["images"]
         changed = sorted(name for name in old | new if old.get(name) != new.get(name))
         return [f"{name} was {old.get(name)!r}, now {new.get(name)!r}" for name in changed]
     old, new = (record["spec"] | record["model"] for record in (stored, asked))
     fixed = ["images", "seed", *(name for name in asked["model"] if name != "name")]
     fixed += [name for name in ANNOTATION_FILES if old[name] is not None]
-    changed = [name for name in fixed if old[name] != new[name]]
+    changed = [name for name in fixed if not _is_same(name, old, new)]
     if (new["limit"] or math.inf) < min(old["limit"] or math.inf, stored["images"]):
         changed.append("limit")
     changed += [name for name in ("holds", "lacks") if not set(new[name]) <= set(old[name])]
@@ -60,3 +76,11 @@ def differences(stored: Record, asked: Record) -> list[str]:
     if dropped := [name for name in stored["ablations"] if name not in asked["ablations"]]:
         found.append(f"ablations no longer asked for: {', '.join(dropped):.200}")
     return found
+
+
+def _is_same(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """A file inside the run's folder moves with it."""
+    before, now = old[name], new[name]
+    if isinstance(before, str) and before.startswith(f"{old['out']}/"):
+        return now in (before, new["out"] + before.removeprefix(old["out"]))
+    return before == now

@@ -3,45 +3,114 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
+from raycap.ablation.scene import from_box
+from raycap.datasets.image_files import ImageReader, Unread, orientation_of
+from raycap.datasets.images import BadImage
 from raycap.metrics.scoring import Scorer
 from raycap.models.interface import Caption
+from raycap.models.reasoning import holds_reasoning
 from raycap.runs.backlog import Backlog, find_backlog
 from raycap.runs.folder import RunFolder
+from raycap.schema import CERTAIN, RESULTS, ImageRecord
 from raycap.tasks.plan import IMAGE_KEY_LENGTH, Plan
 from raycap.tasks.rescoring import rescore, scored_schema
 from raycap.tasks.steps import original_of
 from raycap.tasks.variant_files import delete_variants
 
 ORIGINAL_COLUMNS = ["original", "original_tokens", "original_logprob", "original_truncated"]
+FILES_AT_ONCE = 64
+
+
+class _Screen:
+    """Finds the stored rows that their keys cannot show to be out of date.
+
+    Only an image's file tells whether --exif matters to it, so a key does not hold that choice.
+    """
+
+    def __init__(self, plan: Plan, images: str) -> None:
+        self._image = {next(iter(p.variants))[:IMAGE_KEY_LENGTH]: p.image for p in plan.images}
+        self._reader = ImageReader(images)
+        self._looked_up: dict[str, str | None] = {}
+        self.originals: dict[str, Caption] = {}
+        """By image key."""
+
+    def __call__(self, shard: pa.Table) -> list[bool]:
+        keys = [(key or "")[:IMAGE_KEY_LENGTH] for key in shard["key"].to_pylist()]
+        failed = [status == "error" for status in shard["status"].to_pylist()]
+        serves = [
+            key in self._image and way in (None, CERTAIN, self._image[key].exif or "upright")
+            for key, way in zip(keys, self.orientations(shard), strict=True)
+        ]
+        # Rows with no such column may hold a model's thoughts as their caption.
+        for name in () if "orientation" in shard.column_names else ("original", "ablated"):
+            for index, text in enumerate(shard[name].to_pylist()):
+                serves[index] = serves[index] and not holds_reasoning(text or "")
+        new = {
+            key: index
+            for index, key in enumerate(keys)
+            if serves[index] and not failed[index] and key not in self.originals
+        }
+        originals = shard.select(ORIGINAL_COLUMNS).take(pa.array(new.values(), pa.int64()))
+        self.originals.update(zip(new, map(original_of, originals.to_pylist()), strict=True))
+        return serves
+
+    def orientations(self, shard: pa.Table) -> list[str | None]:
+        """For rows that do not say, their images are looked at, once."""
+        keys = [(key or "")[:IMAGE_KEY_LENGTH] for key in shard["key"].to_pylist()]
+        stated: list[Any] = [None] * len(shard)
+        if "orientation" in shard.column_names:
+            stated = shard["orientation"].to_pylist()
+        rows = zip(keys, stated, shard["status"].to_pylist(), strict=True)
+        unsaid = {key for key, way, status in rows if way is None and status != "error"}
+        waiting = [key for key in unsaid if key in self._image and key not in self._looked_up]
+        for start in range(0, len(waiting), FILES_AT_ONCE):
+            some = waiting[start : start + FILES_AT_ONCE]
+            images = [self._image[key] for key in some]
+            self._looked_up.update(
+                zip(some, map(_as_taken, self._reader(images), images), strict=True)
+            )
+        return [way or self._looked_up.get(key) for key, way in zip(keys, stated, strict=True)]
+
+
+def _as_taken(data: bytes | Unread, image: ImageRecord) -> str | None:
+    """Rows with no orientation took the stored pixels wherever those had the annotated size."""
+    try:
+        if isinstance(data, Unread):
+            return None
+        if orientation_of(data, image) == CERTAIN:
+            return CERTAIN
+    except BadImage:
+        return None
+    return "stored" if image.sizes else "upright"
 
 
 def reconcile(
-    folder: RunFolder, plan: Plan, scorer: Scorer, reuse: Sequence[RunFolder]
+    folder: RunFolder, plan: Plan, images: str, scorer: Scorer, reuse: Sequence[RunFolder]
 ) -> tuple[Backlog, dict[str, Caption]]:
     """What is left to caption, and by image key the original captions that are stored."""
-    image_of = {key: planned.image for planned in plan.images for key in planned.variants}
-    known: dict[str, Caption] = {}
-
-    def note_originals(shard: pa.Table) -> None:
-        columns = zip(shard["key"].to_pylist(), shard["status"].to_pylist(), strict=True)
-        rows = {
-            key[:IMAGE_KEY_LENGTH]: index
-            for index, (key, status) in enumerate(columns)
-            if key and status != "error" and key[:IMAGE_KEY_LENGTH] not in known
-        }
-        originals = shard.select(ORIGINAL_COLUMNS).take(pa.array(rows.values(), pa.int64()))
-        known.update(zip(rows, map(original_of, originals.to_pylist()), strict=True))
+    planned = {key: (p.image, a) for p in plan.images for key, a in p.variants.items()}
+    screen = _Screen(plan, images)
 
     def refresh(rows: pa.Table) -> pa.Table:
-        """Redoes what can change without a new caption: id, group and metrics."""
-        images = [image_of[key] for key in rows["key"].to_pylist()]
-        for name in ("image_id", "group"):
-            values = pa.array([getattr(image, name) for image in images], pa.string())
-            rows = rows.set_column(rows.schema.get_field_index(name), name, values)
-        return rescore(rows, scorer, [image.references for image in images])
+        """Redoes what can change without a new caption."""
+        variants = [planned[key] for key in rows["key"].to_pylist()]
+        columns: dict[str, list[Any]] = {
+            "image_id": [image.image_id for image, _ in variants],
+            "group": [image.group for image, _ in variants],
+            "from_box": [ablation and from_box(ablation, image) for image, ablation in variants],
+            "orientation": screen.orientations(rows),
+        }
+        rows = rescore(rows, scorer, [image.references for image, _ in variants])
+        for name, values in columns.items():
+            field = RESULTS.field(name)
+            rows = rows.set_column(
+                rows.column_names.index(name), field, pa.array(values, field.type)
+            )
+        return rows
 
     def drop_files(stale: pa.Table) -> None:
         names = zip(stale["image_id"].to_pylist(), stale["ablation"].to_pylist(), strict=True)
@@ -49,12 +118,6 @@ def reconcile(
 
     schema = scored_schema(scorer)
     backlog = find_backlog(
-        folder,
-        image_of,
-        schema,
-        reuse,
-        refresh=refresh,
-        on_shard=note_originals,
-        on_stale=drop_files,
+        folder, planned, schema, reuse, refresh=refresh, screen=screen, on_stale=drop_files
     )
-    return backlog, known
+    return backlog, screen.originals
