@@ -68,6 +68,7 @@ def test_scoring_again_replaces_the_rows_and_counts_images_without_references(tm
         (PAIRS.assign(group=["B", "C", "B"]), "image 1 is in more than one group"),
         (PAIRS.assign(area=194), "share of the image"),
         (PAIRS.assign(ablation=["a", "b", ""]), "row of '2' has no ablation"),
+        (PAIRS.assign(image_id=[1, 1, "Total"]), "'Total', is no image's"),
         (PAIRS.head(0), "no rows"),
     ],
 )

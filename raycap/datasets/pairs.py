@@ -36,6 +36,7 @@ UNNAMED_ABLATION = "ablated"
 # Any other status is a failure: there are too many ways to name one.
 _OK = "ok okay success successful succeeded done complete completed finished passed true 200"
 STATUSES = dict.fromkeys(["", *_OK.split()], "ok") | {"skip": "skipped", "skipped": "skipped"}
+TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 
 
@@ -81,7 +82,7 @@ def read_pairs(location: str) -> pa.Table:
 
 def _outcome(stated: str, reason: str, *captions: str | None) -> tuple[str, str]:
     """A row's status, and the reason for it."""
-    status = STATUSES.get(stated.lower().removesuffix(".0"), "error")
+    status = STATUSES.get(stated.lower().removesuffix(".0").rstrip(".!"), "error")
     if status == "error" and stated.lower() != "error":
         return status, reason or f"its status is {stated:.100}"
     if status == "ok" and None in captions:
@@ -129,6 +130,8 @@ def _identify(table: pd.DataFrame, location: str) -> tuple[list[str], list[str]]
         raise InputError(f"{location}: it has no rows")
     ids, names = (text_column(table, column) for column in IMAGE_COLUMNS)
     ids = [canonical_id(image_id) or name for image_id, name in zip(ids, names, strict=True)]
+    if ids[-1].lower().rstrip(":") in TOTALS:
+        raise InputError(f"{location}: its last row, {ids[-1]!r}, is no image's; remove it")
     if "" in ids:
         raise InputError(f"{location}: row {ids.index('') + 1} names no image")
     return ids, names
