@@ -240,7 +240,8 @@ def test_a_run_can_be_scored_evaluated_and_counted_again(tmp_path):
     results.to_json(tmp_path / "results.json", orient="records")
     of_run = raycap.evaluate(run.out)
     of_file = raycap.evaluate(tmp_path / "results.json", options["captions"])
-    assert of_run.pop("openings") == of_file.pop("openings")
+    for name in ("openings", "unsupported"):
+        assert of_run.pop(name) == of_file.pop(name)
     assert of_run == pytest.approx(of_file)
     assert raycap.evaluate(run.out, ablation="all:blackout") != raycap.evaluate(run.out)
     for source in (run.out, f"{run.out}/priors/original"):

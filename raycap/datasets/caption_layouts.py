@@ -20,7 +20,9 @@ HEAD_BYTES = 1 << 14
 # Flickr8k's and Flickr30k's token files: `1000268201_693b08cb0e.jpg#0<tab>A child ...`, also as a
 # spreadsheet saves them.
 _LABEL = r'^"?(?P<name>[^\s,;"]+|[^\t\n,;"]+\.\w{3,4})#\d+"?'
-_TOKEN_LINE = _LABEL + r'(?:[\t,; ]+(?:"(?P<quoted>[^\t]*|(?:[^"]|"")*)"[,;]*|(?P<bare>[^\t]*))(?:\t.*)?)?$'
+_TOKEN_LINE = (
+    _LABEL + r'(?:[\t,; ]+(?:"(?P<quoted>[^\t]*|(?:[^"]|"")*)"[,;]*|(?P<bare>[^\t]*))(?:\t.*)?)?$'
+)
 # `Bus#12 waits` is a caption, so a label must look like a file's, or have a separator after it.
 _SURE_LABEL = re.compile(r'"?(?:[^\t,;"]+\.\w{1,4}#\d+\b|\d\w*#\d+\b|[^\s,;"]+#\d+"?[\t,;]\S)')
 _SECTIONS = re.compile(rb'"(?:annotations|anns)"\s*:|"images"\s*:\s*\[\s*\{')

@@ -48,11 +48,12 @@ def instance_of(
     segmentation: Any = entry.get("segmentation") or []
     if isinstance(segmentation, list) and len(segmentation) == 1 and _is_rle(segmentation[0]):
         segmentation = segmentation[0]
+    is_box = entry.get("shape") == "box"
     if _is_rle(segmentation):
         if rle := _run_lengths(segmentation, image):
-            return Instance(category, [], rle)
+            return Instance(category, [], rle, is_box)
     elif polygons := [polygon for polygon in as_polygons(segmentation) if len(polygon)]:
-        return Instance(category, _checked(polygons, problems), is_box=entry.get("shape") == "box")
+        return Instance(category, _checked(polygons, problems), is_box=is_box)
     if not entry.get("bbox"):
         raise Unusable("objects with no outline and no box")
     return Instance(category, _checked([_corners(entry)], problems), is_box=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from raycap import storage
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
 
 # Anything put in these would be read as part of the run, or be replaced by it.
 _RUN_PART = re.compile(
@@ -22,7 +22,7 @@ def output_folder(out: str | os.PathLike[str]) -> str:
     real = location if storage.is_remote(location) else os.path.realpath(location)
     for part in _RUN_PART.finditer(real):
         record = None
-        with suppress(InputError):  # the folders above may be closed to this user
+        with suppress(RaycapError):  # the folders above may be closed to this user
             record = storage.read_if_present(storage.join(real[: part.start()], "run.json"))
         if record and b'"format_version"' in record:
             raise InputError(f"{location}: a run keeps its {part[1]} there; choose another --out")
