@@ -21,6 +21,9 @@ GROUPS = ("A", "B", "C", "text", "unknown")
 NO_ABLATION = "none"
 """The `ablation` of the one row of an image to which no ablation applies."""
 
+PASSED, TRIPPED, UNDECIDED = "passed", "tripped", "undecided"
+"""The states of a gate."""
+
 CERTAIN = "certain"
 """The `orientation` of an image whose annotations fit it in only one way."""
 

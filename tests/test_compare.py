@@ -118,9 +118,10 @@ def test_a_gate_that_could_never_trip_is_refused(runs, gate, message):
         raycap.compare(runs["base"][0], runs["alike"][0], gates=[gate])
 
 
-def test_lost_rows_trip_and_strangers_are_refused(runs, tmp_path):
-    fewer = raycap.compare(runs["base"][0], scored(tmp_path, "fewr", 0.1, range(5))[0])
-    assert not fewer.passed and fewer.summary["lost_rows"]["count"] == IMAGES - 5
+def test_too_few_images_are_said_to_be_and_strangers_are_refused(runs, tmp_path):
+    fewer = raycap.compare(runs["base"][0], scored(tmp_path, "fewr", 0.1, range(5))[0]).summary
+    assert fewer["images"]["removed"] == IMAGES - 5
+    assert "5 images bear on it" in fewer["not_applicable"]["cider"]
     with pytest.raises(InputError, match="no image in common"):
         raycap.compare(runs["base"][0], scored(tmp_path, "other", 0.1, range(900, 920))[0])
 

@@ -90,6 +90,7 @@ def test_a_file_damaged_in_the_middle_is_named(scored, name):
     [
         ("compare.json", lambda run, out: raycap.compare(run, run, out=out)),
         ("compare.html", lambda run, out: raycap.compare(run, run, out=out)),
+        ("junit.xml", lambda run, out: raycap.compare(run, run, out=out)),
         ("priors.json", raycap.count_priors),
         ("variants/1/original.png", raycap.score),
         ("demo-data/text.json", lambda _, out: raycap.demo(out)),

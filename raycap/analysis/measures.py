@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,8 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raycap.analysis.belonging import MAX_IMAGES, belonging
 from raycap.analysis.effects import paired
 from raycap.analysis.hallucination import Reliance, Truth
+from raycap.analysis.health import health_shares, identical_share, tally_rows
 from raycap.analysis.language import phrases_for, split_ablation, training_priors
 from raycap.analysis.measurements import (
     as_numbers,
@@ -32,10 +34,12 @@ from raycap.metrics.ngrams import (
     bleu_of_sums,
 )
 from raycap.metrics.scoring import METRIC_COLUMNS
+from raycap.models.engine import USER_CLASS
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
 from raycap.schema import NO_ABLATION, ImageRecord
-from raycap.words import words
+from raycap.seeding import digest
+from raycap.words import is_latin, words
 
 QUALITY, HEALTH = "caption quality", "caption health"
 SENSITIVITY, HALLUCINATION, RELIANCE = "sensitivity", "hallucination", "prior reliance"
@@ -55,6 +59,10 @@ class Outcome:
     """The `ok` rows: image_id, ablation and the metrics."""
     cue_captions: dict[str, dict[str, str]]
     """By ablation and image id, the captions that `prior_reliance` needs."""
+    errors: list[tuple[str, str]] = field(default_factory=list)
+    """The image id and ablation of each row that was planned and not got."""
+    tally: Counter[str] = field(default_factory=Counter)
+    """Counts of rows, for `health`."""
 
     @classmethod
     def of(cls, folder: RunFolder) -> Outcome:
@@ -62,17 +70,40 @@ class Outcome:
         found = cls(record, images, folder.captions(), {}, pd.DataFrame(), {})
         tables = []
         for shard in study_shards(folder, record):
-            known = shard.filter(pc.field("original_truncated").is_valid())
-            ids, cut = (known[name].to_pylist() for name in ("image_id", "original_truncated"))
-            found.truncated.update(zip(ids, cut, strict=True))
+            if tells_truncation(record):
+                known = shard.filter(pc.field("original_truncated").is_valid())
+                found.truncated.update(_pairs(known, "image_id", "original_truncated"))
             ok = shard.filter((pc.field("status") == "ok") & (pc.field("ablation") != NO_ABLATION))
             numbers = as_numbers(ok, [*METRIC_COLUMNS, "area"])
             tables.append(pa.table({n: ok[n] for n in ("image_id", "ablation", "group")} | numbers))
             cues = ok.filter(pc.match_substring_regex(pc.field("ablation"), CUE_ABLATIONS))
             for row in cues.select(["ablation", "image_id", "ablated"]).to_pylist():
                 found.cue_captions.setdefault(row["ablation"], {})[row["image_id"]] = row["ablated"]
+            failed = shard.filter(pc.field("status") == "error")
+            found.errors += _pairs(failed, "image_id", "ablation")
+            found.tally += tally_rows(shard)
         found.rows = pa.concat_tables(tables).to_pandas()
         return found
+
+    @property
+    def health(self) -> dict[str, float]:
+        return health_shares(list(self.originals.values()), self.tally)
+
+    def renamed(self, new_id: Mapping[str, str]) -> Outcome:
+        """With other ids for its images."""
+
+        def keyed(by_id: Mapping[str, Any]) -> dict[str, Any]:
+            return {new_id[image]: value for image, value in by_id.items()}
+
+        return replace(
+            self,
+            images=keyed(self.images),
+            originals=keyed(self.originals),
+            truncated=keyed(self.truncated),
+            rows=self.rows.assign(image_id=self.rows["image_id"].map(new_id)),
+            cue_captions={name: keyed(its) for name, its in self.cue_captions.items()},
+            errors=[(new_id[image], ablation) for image, ablation in self.errors],
+        )
 
     def within(self, ids: Sequence[str], rows: pd.MultiIndex) -> Outcome:
         """Only these images, and these (image id, ablation) rows."""
@@ -87,6 +118,15 @@ class Outcome:
     @property
     def row_index(self) -> pd.MultiIndex:
         return pd.MultiIndex.from_frame(self.rows[["image_id", "ablation"]])
+
+
+def tells_truncation(record: Record) -> bool:
+    """A user's class returns bare text."""
+    return not USER_CLASS.fullmatch(record.get("model", {}).get("name", ""))
+
+
+def _pairs(rows: pa.Table, first: str, second: str) -> list[tuple[Any, Any]]:
+    return list(zip(rows[first].to_pylist(), rows[second].to_pylist(), strict=True))
 
 
 def _ratio(sums: np.ndarray) -> np.ndarray:
@@ -106,6 +146,12 @@ class Measure:
     of_sums: Callable[[np.ndarray], np.ndarray] = _ratio
     n: int | None = None
     """The images that bear on it, where that is not all of `images`."""
+    counted: float | None = None
+    """The part of its value that is a fact about these images, and needs no interval."""
+
+    @property
+    def size(self) -> int:
+        return self.n or len(self.images)
 
     @property
     def value(self) -> float:
@@ -128,6 +174,13 @@ def measures_of(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> dict[str,
     return {measure.name: measure for measure in found if len(measure.images)}
 
 
+def belonging_of(outcome: Outcome, base: Outcome, seed: int) -> Measure:
+    """Both have the same images."""
+    ids = sorted(base.originals, key=lambda image: digest(seed, "belonging", image))[:MAX_IMAGES]
+    captions, stand_ins = ([side.originals[image] for image in ids] for side in (outcome, base))
+    return _mean("belonging", QUALITY, "higher", pd.Series(belonging(captions, stand_ins), ids))
+
+
 def _quality(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> Iterator[Measure]:
     if ids := [image for image in outcome.originals if truth[image].references]:
         references = References([truth[image].references for image in ids])
@@ -144,8 +197,11 @@ def _quality(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> Iterator[Mea
 def _health(outcome: Outcome) -> Iterator[Measure]:
     said = pd.Series(outcome.originals, dtype=object).map(lambda text: tuple(words(text)))
     uses = Counter(said)
-    yield _mean("empty", HEALTH, "lower", said.map(len) == 0)
-    yield _mean("duplicate", HEALTH, "lower", said.map(lambda caption: uses[caption] > 1))
+    empty = _mean("empty", HEALTH, "lower", said.map(len) == 0)
+    yield replace(empty, counted=empty.value)
+    # Pairs of like captions come and go by chance. Many images with one caption do not.
+    duplicate = _mean("duplicate", HEALTH, "lower", said.map(lambda caption: uses[caption] > 1))
+    yield replace(duplicate, counted=identical_share(outcome.originals.values()))
     yield _mean("repetition", HEALTH, "lower", said.map(_repeated_bigrams))
     yield _mean("truncated", HEALTH, "lower", pd.Series(outcome.truncated).reindex(said.index))
     yield _mean("length", HEALTH, None, said.map(len))
@@ -159,6 +215,8 @@ def _objects(outcome: Outcome, images: Mapping[str, ImageRecord]) -> Iterator[Me
     categories = {name for image in images.values() for name in image.categories or ()}
     truth = Truth(images, ObjectNames(outcome.record.get("categories") or sorted(categories)))
     if not (ids := [image for image in outcome.originals if image in truth.held]):
+        return
+    if not is_latin(" ".join(outcome.originals.values())):  # objects are known by English names
         return
     counts = [truth.chair({image: outcome.originals[image]}) for image in ids]
     for name, parts in (

@@ -18,12 +18,14 @@ def command(
 ) -> None:
     """Set two runs side by side, paired by image. Exits with 1 if a gate trips."""
     from raycap.cli import printing
+    from raycap.report.verdict_table import comparison_section, headline
 
     compared = raycap.compare(base, new, gates=spec, out=out)
     if as_json:
         printing.as_json(compared.summary)
     else:
-        printing.comparison(compared.summary)
-        print(f"{'No gate tripped. ' * compared.passed}Report: {compared.report}")
+        printing.ungated_measures(compared.summary)
+        printing.checks(comparison_section(compared.summary))
+        printing.line(f"{headline(compared.summary)}. Report: {compared.report}")
     if not compared.passed:
         raise GateTripped("; ".join(compared.summary["reasons"]))

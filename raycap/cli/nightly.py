@@ -17,6 +17,8 @@ def command(
 ) -> None:
     """Evaluate the model as it is now. Exits with 1 if it has become worse."""
     from raycap.cli import printing
+    from raycap.report.verdict_table import night_sections
+    from raycap.report.wording import figure
 
     settings = checked("RunSpec", spec, options | {"out": out})
     result = raycap.nightly(settings, accept=accept)
@@ -24,9 +26,14 @@ def command(
     if as_json:
         printing.as_json(night)
     else:
-        for role, found in result.comparisons.items():
-            print(f"Against the {role} run, {night['compared'][role]}:")
-            printing.comparison(found, gated_only=True)
+        if not result.comparisons:
+            printing.table(
+                ["metric", "value"], [(n, figure(v)) for n, v in night["values"].items()]
+            )
+        for section in night_sections(night, result.comparisons):
+            printing.checks(section)
+        if night["model_changed"]:
+            printing.line(f"The model has changed: {night['model_changed']}")
         rows = f"{night['rows']['made']:,} rows made, {night['rows']['reused']:,} reused"
         print(f"{night['name']}: {night['verdict']} ({rows})\nTrend: {result.trend}")
     if not result.passed:

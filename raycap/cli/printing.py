@@ -13,6 +13,7 @@ from rich.table import Table
 from raycap.errors import TooManyFailures
 from raycap.report import tables
 from raycap.report.tables import Ranged
+from raycap.report.verdict_table import NOT_APPLICABLE, Section, shown_columns
 from raycap.report.wording import (
     caveats,
     effect_with_interval,
@@ -22,6 +23,7 @@ from raycap.report.wording import (
     percent,
     with_interval,
 )
+from raycap.schema import TRIPPED
 
 CLOSING_ROWS, CLOSING_WORDS = 60, 5
 SHOWN_BY_ABLATION = ("jaccard@", "text_effect@", "changed@noise")
@@ -143,7 +145,22 @@ def line(text: str) -> None:
     print(_plain(text))
 
 
-def comparison(found: dict[str, Any], *, gated_only: bool = False) -> None:
+def checks(section: Section) -> None:
+    if section.title:
+        line(f"{section.title}:")
+    rows = [row for row in section.rows if row.state != NOT_APPLICABLE]
+    # Why a check tripped is the command's last line.
+    rows = [row._replace(state="TRIPPED", note="") if row.state == TRIPPED else row for row in rows]
+    headings, cells = shown_columns(rows)
+    table(headings, cells, text_columns=len(headings))
+    for row in section.rows:
+        if row.state == NOT_APPLICABLE:
+            print(f"No {row.name} gate: {row.note}.")
+    if section.footer:
+        print(section.footer, end="\n\n")
+
+
+def ungated_measures(found: dict[str, Any]) -> None:
     rows = [
         [
             m["name"],
@@ -151,20 +168,12 @@ def comparison(found: dict[str, Any], *, gated_only: bool = False) -> None:
             figure(m["base"]),
             figure(m["new"]),
             effect_with_interval(m["difference"], m["low"], m["high"]),
-            gate_text(found, m["name"]),
         ]
         for m in found["measures"]
-        if "@" not in m["name"]
-        or m["name"].startswith(SHOWN_BY_ABLATION)
-        or gate_text(found, m["name"])
+        if ("@" not in m["name"] or m["name"].startswith(SHOWN_BY_ABLATION))
+        and not gate_text(found, m["name"])
     ]
-    rows = sorted((row for row in rows if row[-1] or not gated_only), key=lambda row: not row[-1])
-    table(["metric", "n", "base", "new", "new - base", "gate"], rows[:CLOSING_ROWS])
-    images = found["images"]
-    edited = f" ({images['edited']:,} edited ones left out)" if images["edited"] else ""
-    print(
-        f"{images['paired']:,} images in common{edited}, {found['lost_rows']['count']:,} rows lost"
-    )
+    table(["metric", "n", "base", "new", "new - base"], rows[:CLOSING_ROWS])
 
 
 def _results(results: list[dict[str, Any]]) -> None:

@@ -7,29 +7,32 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import requests
 
-from raycap.analysis.comparison import usable_gates
+from raycap.analysis.health import check_health
 from raycap.analysis.intervals import number
 from raycap.analysis.measures import Outcome, measures_of
 from raycap.errors import InputError, RaycapError, first_line
 from raycap.models.engine import resolve_engine
 from raycap.pipelines import monitoring
 from raycap.pipelines.cluster import is_embedded, ray_session
-from raycap.pipelines.comparing import compare
+from raycap.pipelines.comparing import compare_runs
 from raycap.pipelines.interrupts import sigterm_as_interrupt
 from raycap.pipelines.study import run_study
+from raycap.report import ci
 from raycap.report.trend import trend_page
+from raycap.report.verdict_table import night_notes, night_sections
 from raycap.retrying import retrying_session
 from raycap.runs.folder import RunFolder
 from raycap.runs.history import GOOD, TREND, History, Night
-from raycap.runs.record import Record, now
+from raycap.runs.record import now
 from raycap.seeding import digest
 from raycap.spec import WEBHOOK_VARIABLE, Gate, RunSpec, SpecSource, load_spec
-from raycap.tasks.foresight import foreseen
-from raycap.tasks.plan import Plan
+from raycap.storage.outputs import refuse_foreign
+from raycap.tasks.foresight import check_gates
 
 log = logging.getLogger(__name__)
 
@@ -56,16 +59,17 @@ def nightly(spec: SpecSource = None, *, accept: bool = False, **options: Any) ->
     folder = RunFolder(settings.out)
     with sigterm_as_interrupt(), folder.writing():
         history = History(folder)
-        night = history.begin()
+        refuse_foreign(folder.location, ci.IS_OURS)
+        night, comparisons = history.begin(), {}
         try:
             comparisons = _evaluate(settings, history, night, accept)
         except BaseException as error:
             cause = "it was stopped" if isinstance(error, KeyboardInterrupt) else first_line(error)
-            night |= {"verdict": "failed", "reasons": [cause]}
+            night |= {"verdict": "failed", "reasons": [cause], "health": []}
             raise
         finally:
             night["ended"] = now()
-            _announce(settings, history, night, webhook)
+            _announce(settings, history, night, comparisons, webhook)
     return NightResult(night, comparisons, history.run_of(night["name"]), folder.path(TREND))
 
 
@@ -81,36 +85,39 @@ def _evaluate(
     for role, name in baselines.items():
         if not RunFolder(history.run_of(name)).record() and not accept:
             raise InputError(f"{history.run_of(name)}: the {role} run is gone; go on with --accept")
-    gates: list[Gate] = []
-
-    def check(plan: Plan, record: Record) -> None:
-        outcome = foreseen(plan, record)
-        gates.extend(usable_gates(spec.gates, measures_of(outcome, outcome.images)))
-
     out = history.run_of(night["name"])
-    run_study(spec.model_copy(update={"out": out}), engine, earlier=earlier, check=check)
+    tonight = spec.model_copy(update={"out": out})
+    run_study(tonight, engine, earlier=earlier, check=partial(check_gates, spec.gates))
     outcome = Outcome.of(RunFolder(out))
     night["rows"] = {origin: outcome.record["rows"][origin] for origin in ("made", "reused")}
-    night["values"] = _values(outcome, gates)
+    night["values"] = _values(outcome, spec.gates or ())
+    night["model_changed"] = outcome.record.get("model_changed")
+    night["health"] = check_health(outcome.health, history.accepted_health(), spec.gates)
 
     comparisons, roles_of = {}, defaultdict(list)
     for role, name in baselines.items():
         try:
-            comparisons[role] = found = compare(history.run_of(name), out, gates=spec.gates).summary
+            found = compare_runs(
+                history.run_of(name), out, spec.gates, None, len(baselines)
+            ).summary
         except InputError as error:
             if not accept:
                 raise InputError(
                     f"against the {role} run: {error}; or go on with --accept"
                 ) from None
             continue
-        night["compared"][role] = name
+        comparisons[role], night["compared"][role] = found, name
         for reason in found["reasons"]:
             roles_of[reason].append(role)
     night["reasons"] += [
         f"against the {' and the '.join(roles)} run, {reason}" for reason, roles in roles_of.items()
     ]
-    night["verdict"] = "accepted" if accept else "regressed" if night["reasons"] else "passed"
-    if accept or history.anchor is None:
+    verdict = "regressed"
+    if not night["reasons"]:
+        night["reasons"] = [check["reason"] for check in night["health"] if check["tripped"]]
+        verdict = "failed" if night["reasons"] else "passed"
+    night["verdict"] = "accepted" if accept else verdict
+    if accept or (history.anchor is None and verdict == "passed"):
         history.anchor = night["name"]
     return comparisons
 
@@ -124,12 +131,22 @@ def _values(outcome: Outcome, gates: Sequence[Gate]) -> dict[str, float]:
     }
 
 
-def _announce(spec: RunSpec, history: History, night: Night, webhook: str | None) -> None:
+def _announce(
+    spec: RunSpec, history: History, night: Night, comparisons: dict[str, Any], webhook: str | None
+) -> None:
     """Tells everyone, each whether or not the others can be told."""
     name = history.folder.location.rpartition("/")[2]
     try:
         history.save()
         history.folder.write(TREND, trend_page(name, history.nights, history.anchor))
+        sections, title = night_sections(night, comparisons), f"{name} {night['name']}"
+        notes, values = night_notes(night), {} if comparisons else night["values"]
+        summary = ci.markdown(f"{title}: {night['verdict']}", notes, sections, values)
+        history.folder.write(ci.MARKDOWN, summary)
+        error = None if sections else night["reasons"][0]
+        history.folder.write(
+            ci.JUNIT, ci.junit(title, sections, error, night["verdict"] == "accepted")
+        )
     finally:
         if webhook:
             _post(webhook, name, night, history.run_of(night["name"]))
@@ -142,7 +159,7 @@ def _announce(spec: RunSpec, history: History, night: Night, webhook: str | None
 
 
 def _post(webhook: str, name: str, night: Night, run: str) -> None:
-    text = "; ".join([f"raycap {name} {night['name']}: {night['verdict']}", *night["reasons"]])
+    text = "; ".join([f"raycap {name} {night['name']}: {night['verdict']}", *night_notes(night)])
     # Chat services read <...> as a link or a mention.
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     try:

@@ -8,6 +8,7 @@ from raycap.report.gallery import MAX_CAPTION, mark_changes
 from raycap.report.page import render
 from raycap.report.pictures import picture
 from raycap.report.tables import Ranged, Table
+from raycap.report.verdict_table import comparison_section, headline
 from raycap.report.wording import gate_text
 
 
@@ -29,7 +30,8 @@ def comparison_page(found: dict[str, Any], images: str | None) -> bytes:
     return render(
         "compare.html",
         found=found,
-        measures={measure["name"]: measure for measure in found["measures"]},
+        headline=headline(found),
+        checks=comparison_section(found),
         tables={name: Table(name, headings, rows) for name, rows in families.items()},
         cards=cards,
     )

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from raycap.report.drawing import COLOURS, CONTROL, WIDTH, label, saved
 from raycap.report.page import render
+from raycap.report.verdict_table import night_notes
 from raycap.runs.history import GOOD, Night
 
 PLOTTED_NIGHTS, LISTED_NIGHTS, COLUMNS = 120, 400, 4
@@ -21,6 +22,7 @@ def trend_page(name: str, nights: Sequence[Night], anchor: str | None) -> bytes:
         title=name,
         nights=nights[::-1][:LISTED_NIGHTS],
         anchor=anchor,
+        notes_of=night_notes,
         figures={"trends": svg} if svg else {},
     )
 

@@ -24,7 +24,7 @@ def effect_with_interval(value: float | None, low: float | None, high: float | N
 
 def gate_text(comparison: Mapping[str, Any], metric: str) -> str:
     gates = [gate for gate in comparison["gates"] if gate["metric"] == metric]
-    return "TRIPPED" if any(gate["tripped"] for gate in gates) else "passed" if gates else ""
+    return ", ".join(gate["state"] for gate in gates)
 
 
 def caveats(summary: Mapping[str, Any]) -> list[str]:

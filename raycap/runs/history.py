@@ -54,6 +54,14 @@ class History:
         found = {"last good": good[-1]} if good else {}
         return found | ({"anchor": self.anchor} if self.anchor and self.anchor != good[-1] else {})
 
+    def accepted_health(self) -> dict[str, float]:
+        """The anchor's shares of empty captions and the like, if the user accepted them."""
+        for night in self.nights:
+            if night["name"] == self.anchor and night["verdict"] == "accepted":
+                checks = night.get("health", [])
+                return night["values"] | {check["name"]: check["value"] for check in checks}
+        return {}
+
     def reusable(self, fingerprint: str) -> list[str]:
         """The runs of this very captioner, from the latest back to one that was whole."""
         runs = []
@@ -63,7 +71,7 @@ class History:
                 and RunFolder(self.run_of(night["name"])).record()
             ):
                 runs.append(self.run_of(night["name"]))
-                if night["verdict"] != "failed":
+                if night["values"]:
                     break
         return runs
 

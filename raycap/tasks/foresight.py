@@ -2,16 +2,34 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 import pandas as pd
 
-from raycap.analysis.measures import CUE_ABLATIONS, Outcome
+from raycap.analysis.gates import choose_gates, refuse_unusable
+from raycap.analysis.measures import (
+    CUE_ABLATIONS,
+    Outcome,
+    belonging_of,
+    measures_of,
+    tells_truncation,
+)
 from raycap.metrics.scoring import METRICS
 from raycap.runs.record import Record
+from raycap.spec import Gate
 from raycap.tasks.plan import Plan
 
 
-def foreseen(plan: Plan, record: Record) -> Outcome:
+def check_gates(gates: Sequence[Gate] | None, plan: Plan, record: Record) -> None:
+    """Refuses a gate that could never trip."""
+    if gates:
+        outcome = _foreseen(plan, record)
+        measures = measures_of(outcome, outcome.images)
+        measures["belonging"] = belonging_of(outcome, outcome, 0)
+        refuse_unusable(gates, choose_gates(gates, measures)[1])
+
+
+def _foreseen(plan: Plan, record: Record) -> Outcome:
     """Stand-in results of the right shape. `logprob_drop` is left out: models differ in it."""
     images = {planned.image.image_id: planned.image for planned in plan.images}
     pairs = [(p.image.image_id, a.name) for p in plan.images for a in p.variants.values() if a]
@@ -23,5 +41,5 @@ def foreseen(plan: Plan, record: Record) -> Outcome:
     for image, name in pairs:
         if re.match(CUE_ABLATIONS, name):
             cues[name][image] = ""
-    blank, whole = dict.fromkeys(images, "a"), dict.fromkeys(images, False)
-    return Outcome(record, images, blank, whole, rows, cues)
+    whole = dict.fromkeys(images, False) if tells_truncation(record) else {}
+    return Outcome(record, images, dict.fromkeys(images, "a"), whole, rows, cues)
