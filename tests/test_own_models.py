@@ -78,7 +78,7 @@ def test_a_dead_endpoint_or_a_wrong_key_stops_the_run(tmp_path, monkeypatch, loc
         assert raycap.run(**options, model=server.url).summary["rows"]["ok"] == 24
         asked = server.seen["served"]
         raycap.run(**options | {"out": tmp_path / "again"}, model=server.url, reuse=options["out"])
-        assert server.seen["served"] == asked
+        assert server.seen["served"] == asked + 4, "only the originals, to check the model"
     unversioned = CaptionSettings(model="http://127.0.0.1:1", served_model="served")
     assert not resolve_engine(unversioned).is_versioned
 

@@ -46,6 +46,7 @@ class Unanswered(Exception):
 @dataclass(frozen=True)
 class EndpointEngine(Engine):
     is_remote = True
+    is_opaque = True
 
     @classmethod
     def resolve(cls, settings: CaptionSettings) -> EndpointEngine:

@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 from typing import Any, ClassVar
 
 from raycap.errors import InputError
 from raycap.models.interface import Captioner, Preprocessor
+from raycap.seeding import digest
 from raycap.settings import CaptionSettings
 
 # These say which model is meant, and `revision` stands for them.
 NAMING = ("model", "model_version", "served_model", "concurrency")
+LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "pillow", "pillow-heif", "numpy")
 USER_CLASS = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[A-Za-z_]\w*)")
 
 
@@ -25,6 +30,8 @@ class Engine(ABC):
     """Changes whenever the model does."""
 
     is_remote: ClassVar[bool] = False
+    is_opaque: ClassVar[bool] = False
+    """Whether the model can change while its revision stays the same."""
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -81,6 +88,15 @@ def resolve_engine(settings: CaptionSettings, *, fresh: bool = False) -> Engine:
     if design := Design.read(found):
         return TrainedEngine.resolve(settings, found, design)
     return pretrained.PretrainedEngine.resolve(settings, found, fresh)
+
+
+@cache
+def captioning_code() -> str:
+    """A digest of the code and the libraries that turn an image's file into its caption."""
+    package = Path(__file__).parent.parent
+    files = [*sorted(package.glob("models/**/*.py")), package / "datasets/images.py"]
+    found = (next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES)
+    return digest([file.read_text("utf-8") for file in files], [d and d.version for d in found])
 
 
 def refuse_decoding_options(settings: CaptionSettings, kind: str) -> None:

@@ -49,6 +49,8 @@ class ClassEngine(Engine):
     module: str
     name: str
 
+    is_opaque = True
+
     @classmethod
     def resolve(cls, settings: CaptionSettings) -> ClassEngine:
         refuse_decoding_options(settings, "a class")

@@ -15,12 +15,13 @@ from raycap.analysis.text_checks import READABILITY
 from raycap.datasets.manifest import Manifest, build_manifest
 from raycap.errors import InputError
 from raycap.metrics.scoring import Scorer, choose_metrics
-from raycap.models.engine import Engine, resolve_engine
+from raycap.models.engine import Engine, captioning_code, resolve_engine
 from raycap.models.ocr import ocr_signature
 from raycap.pipelines.annotating import lacking, with_annotation_paths, with_annotations
 from raycap.pipelines.execution import make_rows
 from raycap.pipelines.finishing import RunResult, finish, is_finished
 from raycap.pipelines.items import ItemJob, run_items
+from raycap.pipelines.probing import Probe
 from raycap.pipelines.resuming import continued_record, continuing, refuse_many_failures
 from raycap.runs.backlog import Backlog
 from raycap.runs.folder import MANIFEST_FILE, RunFolder
@@ -33,7 +34,7 @@ from raycap.tasks.plan import Plan, resolve_ablations
 from raycap.tasks.readability import SCHEMA as READABLE
 from raycap.tasks.readability import readability_items, reread
 from raycap.tasks.rescoring import scored_schema
-from raycap.tasks.resume import reconcile
+from raycap.tasks.resume import Screen, reconcile
 from raycap.tasks.steps import study_steps
 from raycap.tasks.variant_files import save_missing_variants
 
@@ -93,6 +94,7 @@ def run_study(
         engine,
         image_backend="pil",
         fingerprint=fingerprint,
+        captioning_code=captioning_code(),
         ablations=list(overview["variants"]),
         metrics=scorer.signatures,
         images=overview["images"],
@@ -105,8 +107,12 @@ def run_study(
     check(plan, record)
     for problem, count in overview["problems"].items():
         log.warning("%s: %d", problem, count)
+    screen = Screen(plan, spec.images)
+    probe = Probe(spec, engine, plan, screen, record)
+    probe.before_resuming(folder)
     with continuing(folder, record) as stored:
-        backlog, known = reconcile(folder, plan, spec.images, scorer, reuse)
+        reuse = probe.still_valid(reuse, folder)
+        backlog, known = reconcile(folder, plan, screen, scorer, reuse)
         record["rows"] = backlog.counts
         is_unchanged = not (backlog.missing or backlog.changed) and is_finished(stored, record)
         if not (is_unchanged and storage.exists(folder.path(MANIFEST_FILE))):
@@ -125,7 +131,7 @@ def run_study(
             )
         if spec.ocr:
             _check_readability(spec, plan, earlier)
-        del plan, backlog, known
+        del plan, backlog, known, screen, probe
         if spec.save_variants:
             save_missing_variants(folder, spec.images, spec.seed)
         result = finish(folder, record, keep_summary=is_unchanged)

@@ -29,6 +29,11 @@ class PlannedImage:
     variants: dict[str, Ablation | None]
     """By row key. None where no ablation applies, and the original alone is captioned."""
 
+    @property
+    def key(self) -> str:
+        """Of its original caption."""
+        return next(iter(self.variants))[:IMAGE_KEY_LENGTH]
+
 
 def row_name(ablation: Ablation | None) -> str:
     return ablation.name if ablation else NO_ABLATION

@@ -25,22 +25,19 @@ ORIGINAL_COLUMNS = ["original", "original_tokens", "original_logprob", "original
 FILES_AT_ONCE = 64
 
 
-class _Screen:
+class Screen:
     """Finds the stored rows that their keys cannot show to be out of date.
 
     Only an image's file tells whether --exif matters to it, so a key does not hold that choice.
     """
 
     def __init__(self, plan: Plan, images: str) -> None:
-        self._image = {next(iter(p.variants))[:IMAGE_KEY_LENGTH]: p.image for p in plan.images}
+        self._image = {planned.key: planned.image for planned in plan.images}
         self._reader = ImageReader(images)
         self._looked_up: dict[str, str | None] = {}
-        self.originals: dict[str, Caption] = {}
-        """By image key."""
 
     def __call__(self, shard: pa.Table) -> list[bool]:
         keys = [(key or "")[:IMAGE_KEY_LENGTH] for key in shard["key"].to_pylist()]
-        failed = [status == "error" for status in shard["status"].to_pylist()]
         serves = [
             key in self._image and way in (None, CERTAIN, self._image[key].exif or "upright")
             for key, way in zip(keys, self.orientations(shard), strict=True)
@@ -49,13 +46,6 @@ class _Screen:
         for name in () if "orientation" in shard.column_names else ("original", "ablated"):
             for index, text in enumerate(shard[name].to_pylist()):
                 serves[index] = serves[index] and not holds_reasoning(text or "")
-        new = {
-            key: index
-            for index, key in enumerate(keys)
-            if serves[index] and not failed[index] and key not in self.originals
-        }
-        originals = shard.select(ORIGINAL_COLUMNS).take(pa.array(new.values(), pa.int64()))
-        self.originals.update(zip(new, map(original_of, originals.to_pylist()), strict=True))
         return serves
 
     def orientations(self, shard: pa.Table) -> list[str | None]:
@@ -89,11 +79,24 @@ def _as_taken(data: bytes | Unread, image: ImageRecord) -> str | None:
 
 
 def reconcile(
-    folder: RunFolder, plan: Plan, images: str, scorer: Scorer, reuse: Sequence[RunFolder]
+    folder: RunFolder, plan: Plan, screen: Screen, scorer: Scorer, reuse: Sequence[RunFolder]
 ) -> tuple[Backlog, dict[str, Caption]]:
     """What is left to caption, and by image key the original captions that are stored."""
     planned = {key: (p.image, a) for p in plan.images for key, a in p.variants.items()}
-    screen = _Screen(plan, images)
+
+    known: dict[str, Caption] = {}
+
+    def note_originals(shard: pa.Table) -> list[bool]:
+        serves = screen(shard)
+        rows = zip(shard["key"].to_pylist(), shard["status"].to_pylist(), serves, strict=True)
+        new = {
+            key[:IMAGE_KEY_LENGTH]: index
+            for index, (key, status, is_current) in enumerate(rows)
+            if is_current and status != "error" and key[:IMAGE_KEY_LENGTH] not in known
+        }
+        originals = shard.select(ORIGINAL_COLUMNS).take(pa.array(new.values(), pa.int64()))
+        known.update(zip(new, map(original_of, originals.to_pylist()), strict=True))
+        return serves
 
     def refresh(rows: pa.Table) -> pa.Table:
         """Redoes what can change without a new caption."""
@@ -118,6 +121,6 @@ def reconcile(
 
     schema = scored_schema(scorer)
     backlog = find_backlog(
-        folder, planned, schema, reuse, refresh=refresh, screen=screen, on_stale=drop_files
+        folder, planned, schema, reuse, refresh=refresh, screen=note_originals, on_stale=drop_files
     )
-    return backlog, screen.originals
+    return backlog, known

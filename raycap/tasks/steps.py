@@ -22,7 +22,7 @@ from raycap.tasks.variant_files import ORIGINAL, save_variant
 from raycap.tasks.work import Steps
 
 
-def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer) -> Steps:
+def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer | None) -> Steps:
     save_to = spec.out if spec.save_variants else None
     prompt = partial(with_words, spec.words_prompt, engine.settings.prompt or "")
     return Steps(
@@ -30,7 +30,7 @@ def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer) -> Steps:
         read=partial(Read, spec.images),
         prepare=lambda: Ablate(engine.preprocessor(), spec.seed, save_to, prompt),
         model=lambda device, threads: CaptionJobs(engine.captioner(device, threads)),
-        score=partial(Score, scorer),
+        score=partial(Score, scorer) if scorer else None,
         download=engine.download,
         model_is_remote=engine.is_remote,
     )
