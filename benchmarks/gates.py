@@ -2,7 +2,7 @@
 
 The model is played by people. Of each image's five captions in COCO val2017, two are its
 references, and each night's caption is one of the other three with a word left out. CIDEr-D then
-varies more from night to night than it does between SmolVLM-256M and SmolVLM-500M.
+varies as much from night to night as it does between SmolVLM-256M and SmolVLM-500M.
 """
 
 import json
