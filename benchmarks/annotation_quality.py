@@ -14,8 +14,8 @@ import raycap
 from benchmarks.checks import Checks
 from benchmarks.measuring import parser
 from raycap.datasets.manifest import build_manifest
-from raycap.spec import RunSpec
 from raycap.words import words
+from raycap.workflows.study.options import RunSpec
 
 
 def legible(image, shortest):

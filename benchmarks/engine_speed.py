@@ -13,11 +13,11 @@ import torch
 from PIL import Image
 
 from benchmarks.checks import Checks
-from benchmarks.random_models import FAMILIES, FULL_SIZE
-from raycap.models.engine import resolve_engine
-from raycap.models.interface import Request
-from raycap.models.prompting import Prompter
+from raycap.captioners.interface import Request
+from raycap.captioners.kinds import resolve_engine
+from raycap.captioners.prompting import Prompter
 from raycap.settings import CaptionSettings
+from tests.support.random_models import FAMILIES, FULL_SIZE
 
 VARIANTS, TOKENS = 6, 14
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import requests
 
 from benchmarks.checks import Checks
-from benchmarks.explorer import explorer
-from benchmarks.loopback import free_port, stay_on_loopback
 from benchmarks.measuring import parser
 from benchmarks.report_size import write_large_run
+from raycap.captioners.kinds import resolve_local
+from raycap.captioners.session import Session
 from raycap.datasets.images import decode_image
-from raycap.models.loaded import Loaded
-from raycap.models.local_engine import resolve_local
 from raycap.settings import CaptionSettings
+from tests.support.explorer import explorer
+from tests.support.loopback import free_port, stay_on_loopback
 
 CLIENTS = 16
 PAGES = [
@@ -40,7 +40,7 @@ def main():
     ]
     with tempfile.TemporaryDirectory() as scratch:
         stay_on_loopback(scratch)
-        model = Loaded(resolve_local(CaptionSettings()), "cpu")
+        model = Session(resolve_local(CaptionSettings()), "cpu")
         write_large_run(args.data, run := Path(scratch, "run"))
         with explorer(
             "--port", free_port(), "--history", Path(scratch, "history"), "--run", run

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.checks import Checks
-from benchmarks.loopback import stay_on_loopback, wait_for
 from benchmarks.measuring import parser
 from benchmarks.seaweed import BUCKET, Seaweed
+from tests.support.loopback import stay_on_loopback, wait_for
 
 FAULTS = ["kill driver", "kill actor", "kill node", "restart S3", "slow S3", "503 from S3"]
 PACE = {
@@ -34,7 +34,7 @@ class Rounds:
         self.worker = cluster.add_node(**NODE)
 
     def start(self, out):
-        command = [sys.executable, "-m", "benchmarks.trivial_captioner", "run", "--out", out]
+        command = [sys.executable, "-m", "tests.support.trivial_captioner", "run", "--out", out]
         command += ["--images", f"s3://{BUCKET}/images", "--metrics", "cider_diff"]
         for kind, name in (("text", "cocotext"), ("instances",) * 2, ("captions",) * 2):
             command += [f"--{kind}", f"s3://{BUCKET}/{name}.json"]
@@ -44,8 +44,8 @@ class Rounds:
 
     def play(self, name, fault, draw):
         """Returns the rows, and how many more times the command had to be given."""
-        from raycap.pipelines.finishing import RunResult
         from raycap.runs.folder import RunFolder
+        from raycap.runs.lifecycle import RunResult
 
         folder = RunFolder(f"s3://{BUCKET}/runs/{name}")
         driver = self.start(folder.location)

@@ -8,15 +8,15 @@ from pathlib import Path
 import raycap
 from benchmarks.checks import Checks
 from benchmarks.measuring import parser
-from benchmarks.scenes import write_scenes
-from raycap.analysis.grounding import recalls
-from raycap.cli.printing import report_table
-from raycap.report.grounding import recall_table
+from raycap.report.terminal import report_table
 from raycap.runs.folder import RunFolder
 from raycap.seeding import digest
+from raycap.workflows.ground.analysis import recalls
+from raycap.workflows.ground.report import recall_table
+from tests.support.scenes import write_scenes
 
 TUNED_IMAGES = 12
-LEAST_AREA = 0.01
+MIN_AREA = 0.01
 
 
 def shown(title, recall):
@@ -55,7 +55,7 @@ def coco_phrases(coco, scratch):
     lines = {False: [], True: []}
     for thing in document["annotations"]:
         image, (x, _, width, height) = images[thing["image_id"]], thing["bbox"]
-        if not thing["iscrowd"] and width * height > LEAST_AREA * image["width"] * image["height"]:
+        if not thing["iscrowd"] and width * height > MIN_AREA * image["width"] * image["height"]:
             place = ("on the left", "in the middle", "on the right")[
                 int(3 * (x + width / 2) / image["width"])
             ]

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.checks import Checks
 from benchmarks.measuring import parser
 from benchmarks.samples import families
-from raycap.models.engine import resolve_engine
+from raycap.captioners.kinds import resolve_engine
 from raycap.settings import CaptionSettings
 
 

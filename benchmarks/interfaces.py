@@ -18,9 +18,9 @@ import pandas as pd
 
 import raycap
 from benchmarks.checks import Checks
-from benchmarks.endpoint_server import Quiet, serving
-from benchmarks.loopback import stay_on_loopback
 from benchmarks.measuring import RAYCAP, parser
+from tests.support.endpoint_server import Quiet, serving
+from tests.support.loopback import stay_on_loopback
 
 USAGE = ["--help", "run --help", "run --nonsense", "run --out x", "train captioner --epochs 0"]
 

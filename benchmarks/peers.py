@@ -18,9 +18,9 @@ import torch
 from benchmarks.checks import Checks
 from benchmarks.measuring import parser
 from benchmarks.samples import families
-from raycap.models.engine import resolve_engine
-from raycap.models.interface import Request
-from raycap.models.linear import FastLinear
+from raycap.captioners.interface import Request
+from raycap.captioners.kinds import resolve_engine
+from raycap.nn.linear import FastLinear
 from raycap.settings import CaptionSettings
 
 HERE = Path(__file__).parent

@@ -4,16 +4,17 @@ import numpy as np
 
 from benchmarks.checks import Checks
 from benchmarks.measuring import parser
-from raycap.ablation.names import Ablation
-from raycap.ablation.regions import instance_mask
-from raycap.analysis.object_names import ObjectNames
+from raycap.ablation.catalog import parse_ablation
+from raycap.ablation.masks import instance_mask
+from raycap.captioners.kinds import resolve_local
+from raycap.captioners.session import Session
 from raycap.datasets.manifest import build_manifest
-from raycap.models.loaded import Loaded
-from raycap.models.local_engine import resolve_local
+from raycap.metrics.object_names import ObjectNames
+from raycap.report.pairs import load_scene
 from raycap.settings import CaptionSettings
-from raycap.spec import ExplainSpec, RunSpec
-from raycap.tasks.explain import cells, explain
-from raycap.tasks.variant_files import load_scene
+from raycap.workflows.explain.analysis import cells, explain
+from raycap.workflows.explain.options import ExplainSpec
+from raycap.workflows.study.options import RunSpec
 
 
 def main():
@@ -24,7 +25,10 @@ def main():
     manifest = build_manifest(
         spec := RunSpec(images=coco / "images", instances=coco / "instances.json", out=".")
     )
-    model, names = Loaded(resolve_local(CaptionSettings()), "cpu"), ObjectNames(manifest.categories)
+    model, names = (
+        Session(resolve_local(CaptionSettings()), "cpu"),
+        ObjectNames(manifest.categories),
+    )
     hits, chances = [], []
     for image in (image for image in manifest.images if image.instances):
         pixels = load_scene(spec.images, image, 0).pixels
@@ -33,7 +37,7 @@ def main():
         if not any(named.intersection(names.mentions(word)) for word in caption.text.split()):
             continue
         regions = cells(pixels, ExplainSpec.model_fields["regions"].default)
-        found = explain(model, pixels, caption, regions, Ablation.parse("all:blackout"))
+        found = explain(model, pixels, caption, regions, parse_ablation("all:blackout"))
         word, category = next(
             (n, c) for n, w in enumerate(found.words) for c in names.mentions(w) if c in named
         )

@@ -13,7 +13,7 @@ from pathlib import Path
 import raycap
 from benchmarks.checks import Checks
 from benchmarks.measuring import RAYCAP, measure, parser
-from raycap.pipelines.cluster import ray_session
+from raycap.execution.cluster import ray_session
 from raycap.words import STOP_WORDS, words
 
 TRAIN2014 = 414_000

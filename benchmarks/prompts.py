@@ -7,7 +7,7 @@ import raycap
 from benchmarks.measuring import parser
 from raycap.datasets.manifest import build_manifest
 from raycap.settings import DEFAULT_PROMPT
-from raycap.spec import RunSpec
+from raycap.workflows.study.options import RunSpec
 
 
 def main():

@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.checks import Checks
 from benchmarks.measuring import RAYCAP, measure, parser
-from raycap.report.gallery import PICTURE_BYTES
+from raycap.workflows.study.report.gallery import PICTURE_BYTES
 
 ROWS, ABLATIONS = 1_000_000, 10
 

@@ -3,11 +3,11 @@
 import random
 from contextlib import suppress
 
-from raycap.ablation.scene import Skipped
+from raycap.ablation.canvas import Skipped
 from raycap.datasets.manifest import build_manifest
-from raycap.spec import RunSpec
-from raycap.tasks.plan import Plan
-from raycap.tasks.variant_files import load_scene
+from raycap.report.pairs import load_scene
+from raycap.workflows.study.options import RunSpec
+from raycap.workflows.study.plan import Plan
 
 
 def families(coco, mix, captions, seed):

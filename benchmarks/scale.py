@@ -16,17 +16,17 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.checks import Checks
-from benchmarks.loopback import stay_on_loopback
 from benchmarks.measuring import measure, parser
 from benchmarks.seaweed import BUCKET, Seaweed
-from benchmarks.trivial_captioner import Thumbnails, TrivialEngine
 from raycap import storage
 from raycap.datasets.manifest import build_manifest
+from raycap.execution.work import decoding, reading
 from raycap.runs.folder import RunFolder
-from raycap.spec import RunSpec
-from raycap.tasks.job import packets
-from raycap.tasks.plan import Plan
-from raycap.tasks.steps import Ablate, Read
+from raycap.workflows.study.options import RunSpec
+from raycap.workflows.study.plan import Plan
+from raycap.workflows.study.steps import Ablate, study_steps, study_units
+from tests.support.loopback import stay_on_loopback
+from tests.support.trivial_captioner import Thumbnails, TrivialEngine
 
 TRAIN2014 = 83_000
 
@@ -62,7 +62,7 @@ def through_the_graph(count, name):
     command = [
         sys.executable,
         "-m",
-        "benchmarks.trivial_captioner",
+        "tests.support.trivial_captioner",
         "run",
         *flags,
         "--metrics=jaccard",
@@ -80,18 +80,19 @@ def through_the_graph(count, name):
     return measured, rate, command
 
 
-def ablate(jobs):
-    Ablate(Thumbnails(), 0)(jobs)
-    return len(jobs)
+def ablate(units):
+    decoding(lambda: Ablate(Thumbnails(), 0))(units)
+    return len(units)
 
 
 def bare_pool_rate(count):
     """The same decoding and ablation, with the files in memory already and the results dropped."""
     spec = spec_of(count, "bare")
     plan = Plan(spec, build_manifest(spec), "")
-    keys = {key for planned in plan.images for key in planned.variants}
-    work = list(packets(plan, keys, {}, 1, TrivialEngine.tiles_per_packet))
-    Read(spec.images)([job for packet in work for job in packet])
+    engine = TrivialEngine.of()
+    units = [u for p in plan.images for u in study_units(p.image, p.variants, None, engine)]
+    work = list(study_steps(spec, engine, None).packets(units))
+    reading(spec.images)(units)
     with ProcessPoolExecutor() as pool:
         list(pool.map(ablate, work[: os.cpu_count()]))
         started = time.perf_counter()

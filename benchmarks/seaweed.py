@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.faulty_proxy import FaultyProxy
-from benchmarks.loopback import endpoint_port, free_port, wait_for
+from tests.support.faulty_proxy import FaultyProxy
+from tests.support.loopback import endpoint_port, free_port, wait_for
 
 BUCKET = "study"
 

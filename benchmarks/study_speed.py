@@ -14,12 +14,12 @@ import pandas as pd
 
 from benchmarks.checks import Checks
 from benchmarks.measuring import RAYCAP, measure, parser
-from raycap.ablation.names import Ablation
+from raycap.ablation.catalog import parse_ablation
 from raycap.datasets.manifest import build_manifest
+from raycap.report.pairs import load_scene
 from raycap.runs.folder import RunFolder
 from raycap.settings import DEFAULT_MODEL
-from raycap.spec import RunSpec
-from raycap.tasks.variant_files import load_scene
+from raycap.workflows.study.options import RunSpec
 
 ORIGINAL = "original"
 
@@ -39,7 +39,7 @@ def views_of(run, rows):
         scene = load_scene(spec["images"], image, spec["seed"])
         yield (image_id, ORIGINAL), scene.pixels
         for name in rows.loc[image_id].index:
-            yield (image_id, name), scene.variant(Ablation.parse(name))[0]
+            yield (image_id, name), scene.variant(parse_ablation(name))[0]
 
 
 class Stock:

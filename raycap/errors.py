@@ -23,7 +23,7 @@ class InputError(RaycapError):
 
 
 class StorageError(RaycapError):
-    """A read or write failed for a reason that may pass."""
+    """A read or write failed for a transient reason."""
 
 
 class TooManyFailures(RaycapError):

@@ -1,7 +1,5 @@
 """Progress on stderr: a bar on a terminal, and a line now and then in a log."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import time

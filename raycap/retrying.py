@@ -1,9 +1,9 @@
-"""HTTP that tries again when a failure may pass."""
+"""HTTP that tries again after a transient failure."""
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-PASSING_STATUS = (408, 429, 500, 502, 503, 504)
+TRANSIENT_STATUS = (408, 429, 500, 502, 503, 504)
 
 
 def retrying_session(retries: int, connections: int = 10) -> requests.Session:
@@ -11,7 +11,7 @@ def retrying_session(retries: int, connections: int = 10) -> requests.Session:
     retry = Retry(
         retries,
         allowed_methods=None,
-        status_forcelist=PASSING_STATUS,
+        status_forcelist=TRANSIENT_STATUS,
         backoff_factor=0.25,
         backoff_jitter=0.25,
         raise_on_status=False,

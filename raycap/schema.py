@@ -1,7 +1,6 @@
 """The records that raycap passes around, and the columns that it stores."""
 
-from __future__ import annotations
-
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,7 +62,12 @@ RESULTS = pa.schema(
 )
 
 
-def item_schema(**columns: pa.DataType) -> pa.Schema:
+def metric_columns(scored: Iterable[str]) -> list[str]:
+    """Those that every run has, and then those of its plug-ins."""
+    return list(dict.fromkeys([*METRIC_TYPES, *scored]))
+
+
+def job_schema(**columns: pa.DataType) -> pa.Schema:
     """The rows of a job other than the study."""
     shared = [RESULTS.field(name) for name in ("status", "reason", "key", "retry")]
     return pa.schema([*columns.items(), *shared])

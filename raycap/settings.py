@@ -1,16 +1,32 @@
 """How an image is captioned. Apart from the run's spec, so that the engine needs no more."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 CONFIDENT = 0.7
 """The least score of a detection that is shown or stored, by default."""
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SIGLIP = "google/siglip-base-patch16-224"
 DEFAULT_PROMPT = "What is in this image? Answer in one short sentence."
 
 Precision = Literal["exact", "fast"]
+
+
+class OwnModel(str):
+    """A function, class or object that was given as `model=`. As text, it is its name."""
+
+    captioner: Any
+
+    def __new__(cls, captioner: Any) -> "OwnModel":
+        name = getattr(captioner, "__name__", type(captioner).__name__)
+        own = super().__new__(cls, f"python:{name.strip('<>')}")
+        own.captioner = captioner
+        return own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)  # its engine alone takes it to the actors
 
 
 @dataclass(frozen=True)

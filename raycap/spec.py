@@ -1,298 +1,178 @@
-"""The settings of a job, from flags, keyword arguments or a YAML job spec."""
-
-from __future__ import annotations
+"""The kinds of value that options have, and the options that several workflows share."""
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from datetime import date
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-
-from raycap import storage
-from raycap.errors import InputError, suggest
-from raycap.redaction import redact
-from raycap.settings import CONFIDENT, DEFAULT_DETECTOR, CaptionSettings, Precision
-from raycap.spec_file import read_spec_file
-from raycap.storage.outputs import output_folder
+from raycap.options import REQUIRED, Invalid, Options, Parsed, checked, option, positional
+from raycap.settings import DEFAULT_DETECTOR, CaptionSettings, OwnModel, Precision
 
 WEBHOOK_VARIABLE = "RAYCAP_WEBHOOK"
 TOKEN_VARIABLE = "RAYCAP_SERVE_TOKEN"
-WORDS_PROMPT = 'The image shows the text "{words}". {prompt}'
+
+AnyPath = str | os.PathLike[str]
 
 
-def split_names(value: Any) -> Any:
+def _text(value: Any) -> str:
+    if not (text := checked(str, os.fspath(value) if isinstance(value, os.PathLike) else value)):
+        raise Invalid("it is empty")
+    return text
+
+
+def _location(value: Any) -> str:
+    from raycap import storage
+
+    return storage.absolute(_text(value))
+
+
+def _names(value: Any) -> tuple[str, ...]:
     """`A,B` on the command line is `[A, B]` in a spec."""
     if isinstance(value, str):
-        return [name.strip() for name in value.split(",") if name.strip()]
-    return value
+        return tuple(name.strip() for name in value.split(",") if name.strip())
+    return checked(tuple[str, ...], value)
 
 
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _listed(values: Any) -> Any:
+    return values if isinstance(values, list) else checked(tuple, values)
 
 
-def _as_label(value: Any) -> Any:
+def each(parse: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """For one value or several."""
+
+    def parse_all(values: Any) -> tuple[Any, ...]:
+        is_one = isinstance(values, str | os.PathLike)
+        return tuple(map(parse, [values] if is_one else _listed(values)))
+
+    return parse_all
+
+
+def _model(value: Any) -> Any:
+    if isinstance(value, OwnModel):
+        return value
+    return OwnModel(value) if callable(value) or hasattr(value, "caption") else _text(value)
+
+
+def _version(value: Any) -> str:
     if isinstance(value, float):
-        raise ValueError("put it in quotes, or 1.10 would be 1.1")
-    return str(value) if isinstance(value, int | date) else value
+        raise Invalid("put it in quotes, or 1.10 would be 1.1")
+    return _text(str(value) if isinstance(value, int | date) else value)
 
 
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
-
-
-def _share_or_whole(gpus: float) -> float:
-    if gpus > 1 and gpus % 1:
-        raise ValueError("a share of one GPU, or a whole number of them")
+def _share_or_whole(value: Any) -> float:
+    if (gpus := value if type(value) is int else checked(float, value)) > 1 and gpus % 1:
+        raise Invalid("a share of one GPU, or a whole number of them")
     return gpus
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
-Location = Annotated[
-    str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(storage.absolute)
-]
-ModelName = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
-Lower = BeforeValidator(_lower)
-Share = Annotated[float, Field(gt=0, lt=1)]
-Count = Annotated[int, Field(ge=1)]
-Device = Annotated[Literal["auto", "cpu", "gpu"], Lower]
+Text = Annotated[Parsed[str, AnyPath], _text]
+OptionalText = Annotated[Parsed[str | None, AnyPath | None], _text]
+Texts = Annotated[Parsed[tuple[str, ...], AnyPath | Sequence[AnyPath]], each(_text)]
+Location = Annotated[Parsed[str, AnyPath], _location]
+OptionalLocation = Annotated[Parsed[str | None, AnyPath | None], _location]
+Locations = Annotated[Parsed[tuple[str, ...], AnyPath | Sequence[AnyPath]], each(_location)]
+Names = Annotated[Parsed[tuple[str, ...], str | Sequence[str]], _names]
+OptionalNames = Annotated[Parsed[tuple[str, ...] | None, str | Sequence[str] | None], _names]
+
+CAPTIONS = "Reference captions: COCO, Flickr, Karpathy, or a table."
+ADDRESS = "A running Ray cluster: auto, or HOST:PORT. Default: embedded."
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+class Gate(Options):
+    """Trips when `metric` worsens by more than `tolerance`, and by more than chance would."""
 
-
-class PoolBounds(Settings):
-    """Upper bounds on the actor pools. Left out, a pool is sized from the cluster."""
-
-    ablators: Count | None = None
-    captioners: Count | None = None
-
-
-class Gate(Settings):
-    """Trips when `metric` worsens by more than `tolerance`, and its interval excludes zero."""
-
-    metric: Annotated[str, Lower]
-    direction: Annotated[Literal["higher", "lower", "same"] | None, Lower] = None
+    metric: Annotated[str, lambda name: _text(name).strip().lower()] = option(REQUIRED)
+    direction: Literal["higher", "lower", "same"] | None = option(None)
     """Which way is better. Left out, it is the metric's own."""
-    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    tolerance: float = option(0.0, ge=0, allow_inf_nan=False)
 
 
-class ComputeSpec(Settings):
+Gates = Annotated[Parsed[tuple[Gate, ...] | None, Sequence[Any] | None], each(Gate.section)]
+
+
+class PoolBounds(Options):
+    """Left out, a pool is sized from the cluster."""
+
+    ablators: int | None = option(None, ge=1)
+    captioners: int | None = option(None, ge=1)
+
+
+class FromFile(Options):
+    spec: AnyPath | Options | None = positional(
+        "A YAML job spec. Other options win over it.",
+        "[SPEC]",
+        default=None,
+        kw_only=False,
+        key=False,
+    )
+
+
+class PluginSpec(Options):
+    plugins: Texts = option((), "Your own regions, fills, metrics and more.", "FILE_OR_MODULE")
+
+
+class DeviceSpec(Options):
+    device: Literal["auto", "cpu", "gpu"] = option("auto", "Where the model runs.")
+
+
+class DetectorSpec(Options):
+    detector: Text = option(DEFAULT_DETECTOR, "A transformers detector.", "ID")
+
+
+class ComputeSpec(DeviceSpec):
     """Where a job runs. None of it changes a result."""
 
-    address: str | None = None
-    device: Device = "auto"
-    gpu_type: str | None = None
-    gpus_per_actor: Annotated[float, Field(gt=0, le=16), AfterValidator(_share_or_whole)] = 1
-    packages: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
-    pools: PoolBounds = PoolBounds()
+    address: str | None = option(None, ADDRESS, "RAY")
+    gpu_type: str | None = option(None, "Ray's name for the accelerator.", flag=False)
+    gpus_per_actor: Annotated[float, _share_or_whole] = option(
+        1, "A share of one GPU, or several.", flag=False, gt=0, le=16
+    )
+    packages: Texts = option((), "For pip to install on a cluster's nodes.", flag=False)
+    pools: Annotated[Parsed[PoolBounds, Mapping[str, int]], PoolBounds.section] = option(
+        {}, "Upper bounds on `ablators` and `captioners`.", flag=False
+    )
 
 
-class ModelSpec(Settings):
-    model: ModelName = CaptionSettings.model
-    prompt: Annotated[str, Field(max_length=4000)] | None = None
-    max_tokens: Annotated[int, Field(ge=1, le=1024)] = CaptionSettings.max_tokens
-    beams: Annotated[int, Field(ge=1, le=32)] = CaptionSettings.beams
-    tiles: bool = CaptionSettings.tiles
-    precision: Annotated[Precision, Lower] = CaptionSettings.precision
-    model_version: Annotated[str | None, BeforeValidator(_as_label)] = None
-    served_model: str | None = None
-    concurrency: Annotated[int, Field(ge=1, le=256)] = CaptionSettings.concurrency
+class ModelSpec(Options):
+    model: Annotated[Parsed[Any, AnyPath | object], _model] = option(
+        CaptionSettings.model, "A hub id, a folder, an endpoint or a class.", "ID"
+    )
+    prompt: str | None = option(None, "What the model is asked.", "S", max_length=4000)
+    max_tokens: int = option(CaptionSettings.max_tokens, "The longest caption.", ge=1, le=1024)
+    beams: int = option(CaptionSettings.beams, "Beam width; 1 is greedy.", ge=1, le=32)
+    tiles: bool = option(CaptionSettings.tiles, "Use the model's tiling.")
+    precision: Precision = option(CaptionSettings.precision, "fp32 or bf16.")
+    model_version: Annotated[Parsed[str | None, str | int | None], _version] = option(
+        None, "Of an endpoint or a class; allows reuse.", "S"
+    )
+    served_model: str | None = option(None, "Which of an endpoint's models.", "NAME")
+    concurrency: int = option(CaptionSettings.concurrency, "Requests to an endpoint.", ge=1, le=256)
 
     @property
     def caption_settings(self) -> CaptionSettings:
         return CaptionSettings(**{f.name: getattr(self, f.name) for f in fields(CaptionSettings)})
 
 
-class JobSpec(ComputeSpec):
+class JobSpec(ComputeSpec, PluginSpec, FromFile):
     """A resumable job over a folder of images."""
 
-    images: Location
-    out: Location
-    limit: Count | None = None
-    seed: Annotated[int, Field(ge=0)] = 0
+    images: Location = option(REQUIRED, "A folder, zip or tar; also on s3://.", "DIR")
+    out: Location = option(REQUIRED, "Where the run is stored, and resumed from.", "DIR")
+    limit: int | None = option(None, "A seeded sample of N images.", ge=1)
+    seed: int = option(0, "For samples, controls and intervals.", ge=0)
 
 
-class RunSpec(ModelSpec, JobSpec):
-    job: Annotated[Literal["run", "nightly"], Lower] = "run"
-    """The command that `raycap submit` gives for this spec."""
-    text: Location | None = None
-    instances: Location | None = None
-    captions: Location | None = None
-    groups: Location | None = None
-    exif: Annotated[Literal["upright", "stored"] | None, Lower] = None
-    ocr: bool | None = None
-    detector: ModelName | None = None
-    words_prompt: Annotated[str, Field(max_length=4000, pattern=r"\{words\}")] = WORDS_PROMPT
-    ablations: Names | None = None
-    controls: bool = True
-    categories: Names = ()
-    holds: Names = ()
-    lacks: Names = ()
-    metrics: Names | None = None
-    priors: Location | None = None
-    save_variants: bool = False
-    reuse: Location | None = None
-    gates: tuple[Gate, ...] | None = None
-    webhook: Annotated[str | None, Field(exclude=True, repr=False)] = None
-    """Often a secret, so it is never stored or shown."""
+class DatasetSpec(JobSpec):
+    """With annotations, and a choice among the images."""
 
-
-class AnnotateSpec(JobSpec):
-    only: Annotated[Literal["text", "objects"] | None, Lower] = None
-    detector: ModelName = DEFAULT_DETECTOR
-    threshold: Share = CONFIDENT
-
-
-class ExplainSpec(ModelSpec):
-    image: Location
-    out: Location = Field("explanation", validate_default=True)
-    by: Annotated[Literal["cells", "superpixels", "objects"], Lower] = "cells"
-    regions: Annotated[int, Field(ge=2, le=1024)] = 25
-    fill: str = "blackout"
-    detector: ModelName = DEFAULT_DETECTOR
-    device: Device = "auto"
-
-
-class GroundingSpec(ModelSpec):
-    """Left out, the model and the beams depend on whether boxes are ranked or described."""
-
-    model: ModelName = ""
-    beams: Annotated[int, Field(ge=1, le=32)] = 0
-    detector: ModelName = DEFAULT_DETECTOR
-
-
-class GroundSpec(GroundingSpec, JobSpec):
-    queries: Location
-    split: str | None = None
-    candidates: Annotated[str, BeforeValidator(_as_text)] = "generated"
-    describe: bool = False
-
-
-class LocateSpec(GroundingSpec):
-    out: Location = Field("grounded", validate_default=True)
-    device: Device = "auto"
-
-
-class StorySpec(ModelSpec, JobSpec):
-    stories: Location | None = None
-    tiers: Names | None = None
-    strategies: Names | None = None
-    probes: Names | None = None
-    caption_text: Location | None = None
-    story_text: Location | None = None
-
-
-class ServeSpec(ModelSpec):
-    host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=1, le=65535)] = 8000
-    allow_host: Names = ()
-    runs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)] = ()
-    history: Location = Field("~/.local/share/raycap/explorer.sqlite", validate_default=True)
-    queue: Annotated[int, Field(ge=1, le=1024)] = 32
-    detector: ModelName = DEFAULT_DETECTOR
-    device: Device = "auto"
-
-
-class TrainSpec(JobSpec):
-    encoder: Annotated[Literal["resnet", "bottom-up", "siglip"], Lower] = "resnet"
-    encoder_model: ModelName | None = None
-    epochs: Annotated[int, Field(ge=1, le=1000)] = 6
-    patience: Count = 2
-    batch: Annotated[int, Field(ge=1, le=4096)] = 24
-    learning_rate: Share = 1e-3
-    width: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] = 256
-    layers: Annotated[int, Field(ge=1, le=24)] = 3
-    min_count: Count = 3
-    validation_share: Share = 0.2
-    workers: Annotated[int, Field(ge=1, le=256)] = 1
-    reuse: Location | None = None
-
-
-class CaptionerSpec(TrainSpec):
-    captions: Location
-    train_list: Location | None = None
-    validation_list: Location | None = None
-    test_list: Location | None = None
-    flip: bool = False
-    crop: bool = False
-    corpus: Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)] = ()
-    corpus_epochs: Annotated[int, Field(ge=1, le=100)] = 2
-
-
-class RegionSpec(TrainSpec):
-    queries: Location
-    split: str | None = None
-    start: ModelName | None = None
-    context: bool = True
-    position: bool = True
-    min_count: Count = 1
-
-
-class _Gates(BaseModel):
-    """The one key of a spec that `raycap compare` needs."""
-
-    gates: Annotated[tuple[Gate, ...], Field(min_length=1)]
-
-
-Spec = TypeVar("Spec", bound=BaseModel)
-SpecSource = BaseModel | str | os.PathLike[str] | None
-
-
-def job_of(spec: str) -> str:
-    """The command that a spec is for. A faulty one is left for that command to refuse."""
-    with suppress(InputError):
-        if _lower(read_spec_file(spec).get("job")) == "nightly":
-            return "nightly"
-    return "run"
-
-
-def load_gates(source: SpecSource | Sequence[Any]) -> tuple[Gate, ...] | None:
-    """From a job spec, or from a list of gates."""
-    if source is None or isinstance(source, BaseModel | str | os.PathLike):
-        return None if source is None else load_spec(_Gates, source, {}).gates
-    return load_spec(_Gates, None, {"gates": source}).gates
-
-
-def load_spec(kind: type[Spec], spec: SpecSource, options: dict[str, Any]) -> Spec:
-    """`options` win over the spec. An option that is None counts as not given."""
-    stated: dict[str, Any] = {}
-    if isinstance(spec, BaseModel):
-        stated = {name: getattr(spec, name) for name in spec.model_fields_set}
-    elif spec is not None:
-        stated = read_spec_file(os.fspath(spec))
-    given = {name: value for name, value in options.items() if value is not None}
-    try:
-        settings = kind(**(stated | given))
-    except ValidationError as error:
-        # A misspelt key also shows as a missing one, and the misspelling is the cause.
-        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        key = ".".join(map(str, problem["loc"]))
-        flag = f"--{key.replace('_', '-')}"
-        is_nested = len(problem["loc"]) > 1
-        if problem["type"] == "missing":
-            if is_nested or kind is _Gates:
-                raise InputError(f"{spec or 'option'}: `{key}` is missing") from None
-            raise InputError(f"{flag} is required (or `{key}:` in a job spec)") from None
-        source = "option" if key in given else f"{spec}:"
-        if problem["type"] == "extra_forbidden":
-            sections: dict[str, type[BaseModel]] = {"gates": Gate, "pools": PoolBounds}
-            section = sections.get(key.partition(".")[0], kind)
-            hint = suggest(str(problem["loc"][-1]), section.model_fields)
-            raise InputError(f"{source} {redact(key, paths=True)!r} is unknown; {hint}") from None
-        where = flag if key in given else f"{spec or 'option'}: {key}"
-        shown = f", not {redact(repr(problem['input']), paths=True):.60}"
-        if key == "webhook":
-            shown = ""
-        raise InputError(f"{where}: {problem['msg'].lower()}{shown}") from None
-    if out := getattr(settings, "out", None):
-        output_folder(out)
-    return settings
+    text: OptionalLocation = option(None, "COCO-Text annotations, v1 or v2.", "FILE")
+    instances: OptionalLocation = option(None, "COCO instances: masks or boxes.", "FILE")
+    captions: OptionalLocation = option(None, CAPTIONS, "FILE")
+    groups: OptionalLocation = option(None, "A table of image_id or file_name, and group.", "FILE")
+    exif: Literal["upright", "stored"] | None = option(
+        None, "How turned photos were annotated, where their size does not tell."
+    )
+    categories: Names = option((), "Only images with any of these; also what * means.", "C,D")
+    holds: Names = option((), "Only images with all of these objects.", "C,D")
+    lacks: Names = option((), "Only images with none of these objects.", "C,D")

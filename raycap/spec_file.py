@@ -1,7 +1,5 @@
 """A job spec's YAML. Every value is read as text, and the option that takes it gives its type."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from typing import Any, ClassVar

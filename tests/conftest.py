@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from benchmarks.loopback import PATIENCE_S, endpoint_port, free_port, stay_on_loopback
+from tests.support.loopback import PATIENCE_S, endpoint_port, free_port, stay_on_loopback
 
 HOME = tempfile.TemporaryDirectory(prefix="raycap-home-")
 stay_on_loopback(HOME.name)
@@ -30,20 +30,11 @@ def data():
     return Path(os.environ["RAYCAP_TEST_DATA"]).resolve()
 
 
-@pytest.fixture(scope="module")
-def local_ray():
-    """One embedded Ray for a module's runs."""
-    from raycap.pipelines.cluster import ray_session
-
-    with ray_session(None):
-        yield
-
-
 @pytest.fixture(scope="session")
 def s3_proxy():
     from moto.server import ThreadedMotoServer
 
-    from benchmarks.faulty_proxy import FaultyProxy
+    from tests.support.faulty_proxy import FaultyProxy
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)

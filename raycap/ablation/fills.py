@@ -1,96 +1,147 @@
-"""What replaces the hidden pixels. Pixels outside the region never change."""
-
-from __future__ import annotations
+"""The registry of fills: what replaces the hidden pixels. No other pixel ever changes."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
 
-from raycap.ablation.regions import Region
+from raycap.ablation import masks
+from raycap.ablation.masks import Region
+from raycap.ablation.names import NOISE, WORDS_IN_PROMPT, Ablation
+from raycap.registry import Decorator, Registry
 from raycap.schema import Pixels
+from raycap.seeding import generator
 
-if TYPE_CHECKING:
-    from raycap.ablation.names import Ablation
-
-# The kernels of the 2016 study, for images of up to 640 px.
-REFERENCE_SIDE = 640
+# The kernels of the 2016 study.
 SMALL_KERNEL, LARGE_MEDIAN = 7, 71
 INPAINT_RADIUS = 3
 NOISE_LEVELS = 8
 # OpenCV counts a window's pixels in 16 bits.
 WIDEST_MEDIAN = 255
 
-
-def scale_of(pixels: Pixels) -> float:
-    return max(1.0, max(pixels.shape[:2]) / REFERENCE_SIDE)
+Random = Callable[[], np.random.Generator]
 
 
-def apply_fill(pixels: Pixels, region: Region, ablation: Ablation) -> Pixels:
-    variant, mask = pixels.copy(), region.mask.view(np.uint8)
-    if ablation.fill == "nudge":
-        spot = pixels[region.mask]
-        variant[region.mask] = np.where(spot < 128, spot + NOISE_LEVELS, spot - NOISE_LEVELS)
-    elif ablation.fill in FILTERS:
-        for rectangle, kernel in _windows(region, ablation, scale_of(pixels)):
-            _filter_window(pixels, variant, mask, rectangle, kernel, FILTERS[ablation.fill])
-    else:
-        cv2.copyTo(np.zeros_like(pixels), mask, variant)  # so that nothing hidden can show through
-        cv2.copyTo(PAINTS[ablation.fill](variant, mask), mask, variant)
-    return variant
+class Fill:
+    takes_size = False
+    is_random = False
+    needs_surroundings = False
+    only_on: str | None = None
+    """The one region that it goes with, which then takes no other fill."""
+    control: str | None = None
+    """The fill that, on the same region, is its control."""
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        """An image of the same size, of which only the region is taken."""
+        raise NotImplementedError
 
 
-def _gaussian(pixels: Pixels, kernel: int) -> Pixels:
-    return cv2.GaussianBlur(pixels, (kernel, kernel), kernel)
+FILLS = Registry[Fill]("fill", __name__)
 
 
-def _median(pixels: Pixels, kernel: int) -> Pixels:
-    if kernel <= WIDEST_MEDIAN:
-        return cv2.medianBlur(pixels, kernel)
-    height, width = pixels.shape[:2]
-    size = [max(1, round(side * WIDEST_MEDIAN / kernel)) for side in (width, height)]
-    reduced = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    return cv2.resize(cv2.medianBlur(reduced, WIDEST_MEDIAN), (width, height))
+def register_fill(name: str, *, control: Any = None) -> Decorator:
+    """For `f(pixels, mask, rng)`, which gives an image of the same size.
+
+    `control` is another such function. A Fill subclass may be registered too.
+    """
+    return FILLS.registering(name, _FromFunction, control)
 
 
-Filter = Callable[[Pixels, int], Pixels]
-FILTERS: dict[str, Filter] = {"gaussian": _gaussian, "median": _median}
-"""Fills that take a kernel's size."""
-PAINTS: dict[str, Callable[[Pixels, np.ndarray], Pixels]] = {
-    "blackout": lambda blacked, _: blacked,
-    "inpaint": lambda blacked, mask: cv2.inpaint(blacked, mask, INPAINT_RADIUS, cv2.INPAINT_TELEA),
-}
-"""Fills that see the image with the region blacked out, and its mask."""
-FILLS = sorted(FILTERS | PAINTS)
-Rectangle = tuple[int, int, int, int]
+def general_fills() -> list[str]:
+    return [name for name, fill in FILLS.parts.items() if not fill.only_on]
 
 
-def _windows(region: Region, ablation: Ablation, scale: float) -> list[tuple[Rectangle, int]]:
+def apply_fill(pixels: Pixels, region: Region, ablation: Ablation, *seed: Any) -> Pixels:
+    random = partial(generator, 0, "fill", *seed)
+    painted = FILLS[ablation.fill].paint(pixels, region, ablation.size, random)
+    return cv2.copyTo(painted, region.mask.view(np.uint8), pixels.copy())
+
+
+class _FromFunction(Fill):
+    is_random = True
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name, self._function = name, function
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        with FILLS.calling(self._name):
+            painted = self._function(pixels.copy(), region.mask.copy(), random())
+            return masks.checked(painted, np.uint8, pixels.shape)
+
+
+@register_fill("blackout")
+class Blackout(Fill):
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        return np.zeros_like(pixels)
+
+
+@register_fill("gaussian")
+class Gaussian(Fill):
+    takes_size, area_kernel = True, SMALL_KERNEL
+
+    def blur(self, pixels: Pixels, kernel: int) -> Pixels:
+        return cv2.GaussianBlur(pixels, (kernel, kernel), kernel)
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        painted = np.empty_like(pixels)
+        standard = SMALL_KERNEL if len(region.rectangles) else self.area_kernel
+        standard = int(standard * masks.scale_of(pixels.shape)) | 1
+        for (left, top, right, bottom), kernel in _windows(region, size, standard):
+            reach = kernel // 2
+            x, y = max(0, left - reach), max(0, top - reach)
+            window = np.ascontiguousarray(pixels[y : bottom + reach, x : right + reach])
+            blurred = self.blur(window, kernel)
+            painted[top:bottom, left:right] = blurred[top - y : bottom - y, left - x : right - x]
+        return painted
+
+
+@register_fill("median")
+class Median(Gaussian):
+    area_kernel = LARGE_MEDIAN
+
+    def blur(self, pixels: Pixels, kernel: int) -> Pixels:
+        if kernel <= WIDEST_MEDIAN:
+            return cv2.medianBlur(pixels, kernel)
+        height, width = pixels.shape[:2]
+        size = [max(1, round(side * WIDEST_MEDIAN / kernel)) for side in (width, height)]
+        reduced = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+        return cv2.resize(cv2.medianBlur(reduced, WIDEST_MEDIAN), (width, height))
+
+
+@register_fill("inpaint")
+class Inpaint(Fill):
+    needs_surroundings = True
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        mask = region.mask.view(np.uint8)
+        blacked = cv2.copyTo(np.zeros_like(pixels), mask, pixels.copy())  # nothing may show through
+        return cv2.inpaint(blacked, mask, INPAINT_RADIUS, cv2.INPAINT_TELEA)
+
+
+@register_fill(NOISE.fill)
+class Nudge(Fill):
+    only_on = NOISE.region
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        painted, spot = np.empty_like(pixels), pixels[region.mask]
+        painted[region.mask] = np.where(spot < 128, spot + NOISE_LEVELS, spot - NOISE_LEVELS)
+        return painted
+
+
+@register_fill(WORDS_IN_PROMPT.fill)
+class Words(Blackout):
+    only_on = WORDS_IN_PROMPT.region
+
+
+def _windows(region: Region, size: str, standard: int) -> list[tuple[list[int], int]]:
     """The rectangles to filter, each with its kernel. Filtering only these is much quicker."""
-    is_large = ablation.fill == "median" and not ablation.is_on_text
-    kernel = int((LARGE_MEDIAN if is_large else SMALL_KERNEL) * scale) | 1
     rectangles = region.rectangles.tolist()
-    if ablation.size == "auto":
-        sized = [(r, max(kernel, (r[3] - r[1]) | 1)) for r in rectangles]
+    if size == "auto":
+        sized = [(r, max(standard, (r[3] - r[1]) | 1)) for r in rectangles]
         return sorted(sized, key=lambda window: window[1])  # where boxes overlap, the wider wins
     if not rectangles:
         left, top, width, height = cv2.boundingRect(region.mask.view(np.uint8))
-        rectangles = [(left, top, left + width, top + height)]
-    return [(rectangle, int(ablation.size or kernel)) for rectangle in rectangles]
-
-
-def _filter_window(
-    source: Pixels,
-    target: Pixels,
-    mask: np.ndarray,
-    rectangle: Rectangle,
-    kernel: int,
-    blur: Filter,
-) -> None:
-    left, top, right, bottom = rectangle
-    reach = kernel // 2
-    x, y = max(0, left - reach), max(0, top - reach)
-    filtered = blur(np.ascontiguousarray(source[y : bottom + reach, x : right + reach]), kernel)
-    inner = np.s_[top:bottom, left:right]
-    cv2.copyTo(filtered[top - y : bottom - y, left - x : right - x], mask[inner], target[inner])
+        rectangles = [[left, top, left + width, top + height]]
+    return [(rectangle, int(size or standard)) for rectangle in rectangles]

@@ -4,13 +4,13 @@ import regex
 
 from raycap.schema import ImageRecord
 
-MOST_WORDS = 40
+MAX_WORDS = 40
 
 
 def shown_words(image: ImageRecord) -> list[str]:
     """Without brackets or quotes, so that no sign can pass for a model's special token."""
     texts = (box.text for box in image.boxes if box.legible)
-    return [word for text in texts for word in regex.findall(r"\w[\w'&.-]*", text)][:MOST_WORDS]
+    return [word for text in texts for word in regex.findall(r"\w[\w'&.-]*", text)][:MAX_WORDS]
 
 
 def with_words(template: str, prompt: str, image: ImageRecord) -> str:

@@ -1,13 +1,11 @@
 """The control for hiding text: the same region, moved to a like place that has no text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import cv2
 import numpy as np
 
-from raycap.ablation.regions import Region, of_rectangles
+from raycap.ablation.masks import Region, of_rectangles
 from raycap.schema import ImageRecord, Pixels
 
 CANDIDATES = 256

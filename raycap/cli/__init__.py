@@ -1,6 +1,4 @@
-"""The `raycap` command. Each subcommand parses, calls a public function, and prints."""
-
-from __future__ import annotations
+"""The `raycap` command."""
 
 import sys
 from typing import Annotated, NoReturn
@@ -8,24 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import raycap
-from raycap.cli import (
-    annotate,
-    compare,
-    demo,
-    evaluate,
-    explain,
-    fetch,
-    ground,
-    nightly,
-    priors,
-    report,
-    run,
-    score,
-    serve,
-    story,
-    submit,
-    train,
-)
+from raycap.cli.flags import add_commands
 from raycap.cli.streams import open_streams, say
 from raycap.errors import RaycapError
 
@@ -35,22 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("demo")(demo.command)
-app.command("run")(run.command)
-app.command("score")(score.command)
-app.command("eval")(evaluate.command)
-app.command("report")(report.command)
-app.command("priors")(priors.command)
-app.command("compare")(compare.command)
-app.command("submit")(submit.command)
-app.command("nightly")(nightly.command)
-app.command("fetch")(fetch.command)
-app.command("annotate")(annotate.command)
-app.command("explain")(explain.command)
-app.command("ground")(ground.command)
-app.command("story")(story.command)
-app.command("serve")(serve.command)
-app.add_typer(train.app, name="train")
+add_commands(app)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,7 +1,5 @@
 """The command's stdout and stderr."""
 
-from __future__ import annotations
-
 import io
 import logging
 import os

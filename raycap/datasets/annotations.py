@@ -1,7 +1,5 @@
 """What any annotation file says about its images, before they are joined to image files."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The captions in a table's row: in one cell, in a list written into a cell, or in many columns."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re

@@ -1,7 +1,5 @@
 """Bare captions from any file that holds some, for counting words."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain

@@ -1,7 +1,5 @@
 """Which layout a caption file has, and the one layout that is neither JSON nor a table."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

@@ -3,8 +3,6 @@
 A faulty annotation is counted in `problems`, and costs only the rows that need it.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -22,8 +20,8 @@ KINDS = {"text": "COCO-Text", "instances": "COCO instances", "captions": "COCO c
 MALFORMED = (LookupError, TypeError, ValueError, OverflowError)
 
 
-def read_text(location: str, hint: str = "") -> AnnotationFile:
-    document = _load(location, "text", hint)
+def text_of(document: Any, location: str) -> AnnotationFile:
+    _require(document, "text", location)
     # The test images of v1 have no public annotations: their text is unknown, not absent.
     listed = [entry for entry in _entries(document["imgs"]) if entry.get("set") != "test"]
     found = _collect(location, listed, document["anns"], _add_text_box)
@@ -31,8 +29,8 @@ def read_text(location: str, hint: str = "") -> AnnotationFile:
     return found
 
 
-def read_instances(location: str, hint: str = "") -> AnnotationFile:
-    document = _load(location, "instances", hint)
+def instances_of(document: Any, location: str) -> AnnotationFile:
+    _require(document, "instances", location)
     names = {
         canonical_id(entry.get("id")): category_name(str(entry.get("name", entry.get("id"))))
         for entry in _entries(document.get("categories"))
@@ -101,11 +99,9 @@ def kind_of(document: Any) -> str | None:
     return "instances" if is_objects and "images" in document else None
 
 
-def _load(location: str, kind: str, hint: str) -> dict[str, Any]:
+def load(location: str, kind: str, hint: str) -> Any:
     data = read_unpacked(location, member_prefix=kind, hint=hint)
-    document = parse_json(data, location, object_hook=_compact if kind == "instances" else None)
-    _require(document, kind, location)
-    return document
+    return parse_json(data, location, object_hook=_compact if kind == "instances" else None)
 
 
 def _require(document: Any, kind: str, location: str) -> None:

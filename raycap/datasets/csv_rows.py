@@ -1,7 +1,5 @@
 """CSV and TSV as people save them: any common separator, quoted or not, below any title."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """Opens a file as users download it: plain, gzipped, or inside a zip."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import json

@@ -1,7 +1,5 @@
 """Sorts images by their text, and by whether their reference captions mention it."""
 
-from __future__ import annotations
-
 from raycap.datasets.annotations import AnnotationFile
 from raycap.datasets.references import NAME_COLUMNS, image_names
 from raycap.datasets.tables import read_table, text_column
@@ -32,7 +30,7 @@ def group_name(label: str) -> str:
     return _STANDARD_SPELLING.get(label.lower(), label)
 
 
-def read_groups(location: str) -> AnnotationFile:
+def read_groups(location: str, hint: str = "") -> AnnotationFile:
     """A table of `image_id` or `file_name`, and `group`. Each image's one item is its group."""
     table = read_table(location, [("image_id", *NAME_COLUMNS), "group"])
     ids, labels = text_column(table, "image_id"), text_column(table, "group")

@@ -1,7 +1,5 @@
 """The image files under `--images`: loose, or inside the archives that they came in."""
 
-from __future__ import annotations
-
 from collections import Counter
 from functools import lru_cache, partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Image bytes into RGB pixels that agree with their annotations."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The files under `--images`, joined to their annotations, selected and put in seeded order."""
 
-from __future__ import annotations
-
 import gc
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,14 +9,14 @@ from dataclasses import dataclass, field
 from raycap.datasets import coco
 from raycap.datasets.annotations import AnnotatedImage, AnnotationFile
 from raycap.datasets.coco import category_name
-from raycap.datasets.groups import assign_group, read_groups
+from raycap.datasets.formats import read_annotations
+from raycap.datasets.groups import assign_group
 from raycap.datasets.image_files import list_images
 from raycap.datasets.matching import match, number_in
-from raycap.datasets.references import read_references
 from raycap.errors import InputError, suggest
 from raycap.schema import ImageRecord, TextBox
 from raycap.seeding import digest
-from raycap.spec import JobSpec, RunSpec
+from raycap.spec import DatasetSpec, JobSpec
 
 
 @dataclass
@@ -42,7 +40,7 @@ class Manifest:
         return category
 
 
-def build_manifest(spec: RunSpec) -> Manifest:
+def build_manifest(spec: DatasetSpec) -> Manifest:
     with _without_garbage_collection():
         manifest = _Joiner(spec).manifest
     chosen, holds, lacks = (
@@ -70,7 +68,7 @@ def build_manifest(spec: RunSpec) -> Manifest:
 def sample_images(spec: JobSpec, captions: str | None = None) -> Manifest:
     """The images of a job that takes no regions."""
     chosen = {name: getattr(spec, name) for name in ("images", "out", "limit", "seed")}
-    return build_manifest(RunSpec(**chosen, captions=captions))
+    return build_manifest(DatasetSpec(**chosen, captions=captions))
 
 
 @contextmanager
@@ -86,7 +84,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 class _Joiner:
-    def __init__(self, spec: RunSpec) -> None:
+    def __init__(self, spec: DatasetSpec) -> None:
         self.manifest = Manifest([])
         self._records = list_images(spec.images, self.manifest.problems)
         self._annotated_ids: dict[str, str] = {}
@@ -94,7 +92,7 @@ class _Joiner:
         has_text = {}
 
         if spec.instances:
-            instances = coco.read_instances(spec.instances, hint)
+            instances = read_annotations("instances", spec.instances, hint)
             self.manifest.categories = instances.categories
             for record, found in self._join("instances", instances):
                 record.instances, record.categories = found.items, sorted(set(found.labels))
@@ -102,12 +100,14 @@ class _Joiner:
                 found for record in self._records.values() for found in record.instances
             )
         if spec.captions:
-            for record, found in self._join("captions", read_references(spec.captions, hint)):
+            for record, found in self._join(
+                "captions", read_annotations("captions", spec.captions, hint)
+            ):
                 record.references = found.items
                 if found.labels:
                     self.manifest.splits[record.file_name] = found.labels[0]
         if spec.text:
-            for record, found in self._join("text", coco.read_text(spec.text, hint)):
+            for record, found in self._join("text", read_annotations("text", spec.text, hint)):
                 record.boxes = self._inside(found.items, record)
                 record.has_faulty_text = found.has_faulty_text
                 has_text[record.file_name] = bool(found.labels)
@@ -116,7 +116,7 @@ class _Joiner:
             assign_group(record, has_text.get(record.file_name))
             record.exif = spec.exif or ""
         if spec.groups:
-            for record, found in self._join("groups", read_groups(spec.groups)):
+            for record, found in self._join("groups", read_annotations("groups", spec.groups)):
                 record.group = found.items[0]
         self.manifest.images = list(self._records.values())
 

@@ -1,7 +1,5 @@
 """Joins annotated images to image files, by name or by id. A doubtful join is never made."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter, defaultdict

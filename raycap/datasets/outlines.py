@@ -1,7 +1,5 @@
 """An annotation's region, from the ways in which tools write one. What is unclear is refused."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from typing import Any

@@ -1,7 +1,5 @@
 """Reference captions by image: COCO, Karpathy's splits, Flickr's token files, or any table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

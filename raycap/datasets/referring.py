@@ -1,7 +1,5 @@
 """Phrases and the boxes that they name: a table, Flickr30k Entities, RefCOCO or ReferIt."""
 
-from __future__ import annotations
-
 import io
 import math
 import pickle
@@ -26,7 +24,7 @@ from raycap.words import words
 QUERY_COLUMNS = ("query", "phrase", "expression", "sentence", "text")
 BOX_COLUMNS = [("x", "y", "w", "h"), ("x", "y", "width", "height")]
 CORNER_COLUMNS = [("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax")]
-MOST_QUERY_LETTERS = 500
+MAX_QUERY_LETTERS = 500
 # Flickr30k Entities' type, and the ReferIt categories that have no shape of their own.
 _STUFF = """scene stuff sky cloud ground grass water ocean river lake sand snow ice road
     street highway sidewalk floor wall ceiling vegetation trees mountain hill landscape"""
@@ -72,7 +70,8 @@ def read_referring(
     else:
         queries, others = _table(location, split, needs_text), []
     if not queries:
-        raise InputError(f"{location}: it holds no queries{f' in the split {split}' * bool(split)}")
+        where = f" in the split {split}" if split else ""
+        raise InputError(f"{location}: it holds no queries{where}")
     file = AnnotationFile(location)
     for query in queries:
         listed = AnnotatedImage(query.image_id, query.file_name, None)
@@ -96,8 +95,8 @@ def _problem(query: Query, needs_text: bool) -> str:
         return "a box with no area"
     if not needs_text:
         return "" if query.box else "no box"
-    if len(query.text) > MOST_QUERY_LETTERS:
-        return f"a query of over {MOST_QUERY_LETTERS} characters"
+    if len(query.text) > MAX_QUERY_LETTERS:
+        return f"a query of over {MAX_QUERY_LETTERS} characters"
     return "" if words(query.text) else "an empty query"
 
 
@@ -114,7 +113,8 @@ def parse_box(text: str) -> Box | None:
 def _table(location: str, split: str | None, needs_text: bool) -> list[Query]:
     optional = ["bbox", "box", "categories", "category", "split", *QUERY_COLUMNS]
     optional += [name for names in BOX_COLUMNS + CORNER_COLUMNS for name in names]
-    required = [NAME_COLUMNS + ID_COLUMNS[:1], *[QUERY_COLUMNS] * needs_text]
+    naming = NAME_COLUMNS + ID_COLUMNS[:1]
+    required = [naming, QUERY_COLUMNS] if needs_text else [naming]
     table = read_table(location, required, optional)
 
     column = partial(text_column, table)

@@ -1,7 +1,5 @@
 """Tables as people save them: CSV with any common separator, JSON, JSON Lines or Parquet."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import re

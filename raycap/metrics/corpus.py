@@ -1,7 +1,5 @@
 """The COCO caption evaluation's scores for a whole set of captions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from raycap.metrics.ngrams import (

@@ -1,7 +1,5 @@
 """METEOR 1.5, from the official Java scorer that pycocoevalcap carries."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """Tokenizes as the COCO evaluation does: Penn Treebank rules, lower case, no punctuation."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import regex

@@ -1,20 +1,24 @@
-"""The metrics of a row, by name. A new metric is one entry in METRICS."""
+"""The registry of metrics, and the scoring of rows with them."""
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from raycap.errors import InputError, suggest
 from raycap.metrics.ngrams import NO_CIDER, Comparison, DocumentFrequencies, References, Sentences
-from raycap.models import locations
-from raycap.schema import METRIC_TYPES
+from raycap.metrics.tree_lstm import locations
+from raycap.nn.files import fetch
+from raycap.registry import Decorator, Registry
+from raycap.schema import METRIC_TYPES, RESULTS
 from raycap.seeding import digest
+from raycap.settings import SENTENCE_ENCODER
 from raycap.words import VERSION, is_latin, normalized, words
 
 Captions = Sequence[str]
@@ -26,10 +30,53 @@ FROM_CAPTIONER = "logprob_drop"
 NOT_ENGLISH = "it reads English, and these captions are in another script"
 
 
+@dataclass(frozen=True)
+class Metric:
+    compute: Callable[[Scorer, Captions, Captions, Sequence[Captions]], Any]
+    signature: Callable[[], str]
+    needs_references: bool = False
+    perfect: float | None = None
+    """What equal captions score, for a metric in which more means more alike."""
+    english_only: bool = False
+
+
+METRICS = Registry[Metric]("metric", __name__)
+# Beside a row's own columns, the analysis makes these.
+TAKEN_NAMES = {*RESULTS.names, "is_turned", "other_area"} - METRIC_TYPES.keys() | {FROM_CAPTIONER}
+
+
+def register_metric(name: str, signature: str = "", perfect: float | None = None) -> Decorator:
+    """For `f(original, ablated)`, which gives a number or None. A Metric may be registered too."""
+    if name in TAKEN_NAMES:
+        raise InputError(f"metric {name!r}: a column has that name; choose another")
+
+    def register(code: Any) -> Any:
+        def compute(_: Scorer, originals: Captions, ablated: Captions, __: Any) -> list[Any]:
+            with METRICS.calling(name):
+                scores = list(map(code, originals, ablated))
+                return scores if name in METRIC_TYPES else list(map(_number, scores))
+
+        metric = Metric(compute, lambda: METRICS.source(name) or signature, perfect=perfect)
+        METRICS.add(name, code if isinstance(code, Metric) else metric, code)
+        return code
+
+    return register
+
+
+def _number(value: Any) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real | np.bool_) or math.isinf(value):
+        raise ValueError(f"it returned {value!r:.40}, where a finite number or None is needed")
+    return None if math.isnan(value) else float(value)
+
+
+@register_metric("changed", "exact text")
 def changed(original: str, ablated: str) -> bool:
     return normalized(original) != normalized(ablated)
 
 
+@register_metric("jaccard", "2016 stop list", perfect=1)
 def jaccard(original: str, ablated: str) -> float:
     one, other = (set(words(caption)) - JACCARD_IGNORES for caption in (original, ablated))
     return len(one & other) / len(one | other) if one or other else 1.0
@@ -83,25 +130,15 @@ class Scorer:
 
     @cached_property
     def embedder(self) -> Any:
-        from raycap.models.sentence_encoder import SentenceEmbedder
+        from raycap.perception.sentence_encoder import SentenceEmbedder
 
         return SentenceEmbedder(self.signatures["embedding"].partition("|")[0])
 
     @cached_property
     def relatedness(self) -> Any:
-        from raycap.models.relatedness import Relatedness
+        from raycap.metrics.tree_lstm.relatedness import Relatedness
 
         return Relatedness()
-
-
-@dataclass(frozen=True)
-class Metric:
-    compute: Callable[[Scorer, Captions, Captions, Sequence[Captions]], Any]
-    signature: Callable[[], str]
-    needs_references: bool = False
-    perfect: float | None = None
-    """What equal captions score, for a metric in which more means more alike."""
-    english_only: bool = False
 
 
 def _loss_against_references(
@@ -115,27 +152,28 @@ def _loss_against_references(
     return Metric(compute, lambda: signature, needs_references=True)
 
 
-METRICS = {
-    "changed": Metric(lambda _, a, b, __: list(map(changed, a, b)), lambda: "exact text"),
-    "jaccard": Metric(
-        lambda _, a, b, __: list(map(jaccard, a, b)), lambda: "2016 stop list", perfect=1
-    ),
-    "embedding": Metric(
+register_metric("embedding")(
+    Metric(
         lambda scorer, a, b, _: scorer.embedder.cosines(a, b),
-        locations.embedding_signature,
+        lambda: f"{SENTENCE_ENCODER}@{fetch(SENTENCE_ENCODER, weights=True).name}",
         perfect=1,
         english_only=True,
-    ),
-    "tree_lstm": Metric(
+    )
+)
+register_metric("tree_lstm")(
+    Metric(
         lambda scorer, a, b, _: scorer.relatedness.scores(a, b),
         locations.tree_lstm_signature,
         perfect=5,
         english_only=True,
-    ),
-    "bleu_diff": _loss_against_references(lambda _, c: c.sentence_bleu(), "ptb|add-one BLEU-4"),
-    "cider_diff": _loss_against_references(lambda s, c: c.cider(s.frequencies), "ptb|CIDEr-D"),
-}
-METRIC_COLUMNS = METRIC_TYPES | {name: pa.float64() for name in METRICS if name not in METRIC_TYPES}
+    )
+)
+register_metric("bleu_diff")(
+    _loss_against_references(lambda _, c: c.sentence_bleu(), "ptb|add-one BLEU-4")
+)
+register_metric("cider_diff")(
+    _loss_against_references(lambda s, c: c.cider(s.frequencies), "ptb|CIDEr-D")
+)
 ALWAYS = ("changed", "jaccard")
 
 
@@ -146,13 +184,15 @@ def why_null(name: str) -> str:
 
 def choose_metrics(asked: Sequence[str] | None, has_references: bool) -> list[str]:
     if asked is None:
-        asked = ["embedding", *(["bleu_diff", "cider_diff"] if has_references else [])]
+        asked = ["embedding", *METRICS.origins]
+        if has_references:
+            asked += ["bleu_diff", "cider_diff"]
     wanted = {name.lower().replace("-", "_") for name in asked} - {FROM_CAPTIONER}
     for name in sorted(wanted):
-        if name not in METRICS:
+        if name not in METRICS.parts:
             raise InputError(
-                f"unknown metric {name!r}; {suggest(name, [*METRICS, FROM_CAPTIONER])}"
+                f"unknown metric {name!r}; {suggest(name, [*METRICS.parts, FROM_CAPTIONER])}"
             )
         if METRICS[name].needs_references and not has_references:
             raise InputError(f"metric {name} needs reference captions: give --captions")
-    return [name for name in METRICS if name in wanted or name in ALWAYS]
+    return [name for name in METRICS.parts if name in wanted or name in ALWAYS]

@@ -1,1 +1,1 @@
-"""report.html and its figures."""
+"""What all pages and terminal output share."""

@@ -1,21 +1,23 @@
 """Pages: each is one file that asks for nothing from the network."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import jinja2
 
-from raycap.report import tables, wording
+from raycap.report import wording
+from raycap.report.tables import EXPORTED_ROWS, SHOWN_ROWS, Table, cell_parts, data_uri
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("raycap.report"),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(package, "."), jinja2.PackageLoader("raycap.report")]
+        ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -27,10 +29,10 @@ def _environment() -> jinja2.Environment:
         "grouped": "{:,}".format,
     }
     environment.globals |= {
-        "shown_rows": tables.SHOWN_ROWS,
-        "exported_rows": tables.EXPORTED_ROWS,
-        "data_uri": tables.data_uri,
-        "cell_parts": tables.cell_parts,
+        "shown_rows": SHOWN_ROWS,
+        "exported_rows": EXPORTED_ROWS,
+        "data_uri": data_uri,
+        "cell_parts": cell_parts,
         "caveats": wording.caveats,
         "with_interval": wording.with_interval,
         "effect_with_interval": wording.effect_with_interval,
@@ -38,9 +40,17 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render(template: str, *, script: str | None = None, **contents: Any) -> bytes:
-    """`script` names the one script that the page may run."""
-    code = _environment().get_template(script).render() if script else ""
+def render(
+    package: str,
+    template: str,
+    *,
+    script: str | None = None,
+    tables: Iterable[Table] = (),
+    **contents: Any,
+) -> bytes:
+    """The template lies in `package`. `script` is the one script that the page may run."""
+    code = _environment(package).get_template(script).render() if script else ""
     code_hash = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-    page = _environment().get_template(template)
+    page = _environment(package).get_template(template)
+    contents["tables"] = {table.name: table for table in tables if table.rows}
     return page.render(script=code, script_hash=code_hash, **contents).encode()

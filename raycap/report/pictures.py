@@ -1,7 +1,5 @@
 """Photos for pages."""
 
-from __future__ import annotations
-
 import io
 
 import cv2

@@ -74,7 +74,7 @@ class Table:
     @classmethod
     def of_settings(cls, record: dict[str, Any]) -> Table:
         rows = [[k, str(record[k])] for k in ("source", "fingerprint", "started") if k in record]
-        for section in ("model", "spec", "metrics", "versions"):
+        for section in ("model", "spec", "metrics", "plugins", "versions"):
             values = record.get(section, {})
             rows += [[f"{section}.{k}", str(v)] for k, v in values.items() if v not in (None, [])]
         return cls("settings", ["setting", "value"], rows)

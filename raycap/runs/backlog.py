@@ -1,7 +1,5 @@
 """Brings a folder's stored rows in line with the keys that a job wants."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 

@@ -11,7 +11,7 @@ from raycap.runs.folder import RunFolder
 from raycap.schema import Row
 
 SHARD_EVERY_S = 30.0
-MOST_WAITING_BYTES = 128 << 20
+MAX_WAITING_BYTES = 128 << 20
 
 
 class Committer:
@@ -48,7 +48,7 @@ class Committer:
         with self._lock:
             self._rows += new
         self._waiting_bytes += sum(len(row.get("features") or b"") for row in new)
-        if self._waiting_bytes > MOST_WAITING_BYTES:
+        if self._waiting_bytes > MAX_WAITING_BYTES:
             self._write()
         if self._failure:
             raise self._failure

@@ -1,7 +1,5 @@
 """run.json: what a run was asked to do, and whether a new request may continue it."""
 
-from __future__ import annotations
-
 import math
 import platform
 from datetime import UTC, datetime
@@ -9,6 +7,8 @@ from importlib import metadata
 from typing import Any
 
 import raycap
+from raycap import plugins
+from raycap.options import Options
 from raycap.redaction import redact
 from raycap.schema import FORMAT_VERSION
 
@@ -25,7 +25,7 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def new_record(kind: str, **details: Any) -> Record:
+def new_record(kind: str, spec: Options | Record, **details: Any) -> Record:
     versions = {"raycap": raycap.__version__, "python": platform.python_version()}
     for library in LIBRARIES:
         found = next(iter(metadata.distributions(name=library)), None)
@@ -35,7 +35,9 @@ def new_record(kind: str, **details: Any) -> Record:
         "kind": kind,
         "state": "running",
         "started": now(),
+        "spec": spec.as_json() if isinstance(spec, Options) else spec,
         **details,
+        "plugins": plugins.in_use(),
         "versions": versions,
     }
     return without_secrets(record)
@@ -55,6 +57,8 @@ def differences(stored: Record, asked: Record) -> list[str]:
     """What stops `asked` from continuing `stored`. More images or ablations do not."""
     if stored["kind"] != asked["kind"]:
         return [f"it was made by `raycap {stored['kind']}`"]
+    if asked["kind"] == "score":
+        return [] if stored["source"] == asked["source"] else [f"it is of {stored['source']}"]
     if asked["kind"] != "run":
         old, new = stored["model"], asked["model"]
         if asked["kind"] == "annotate":  # its files would be replaced by those of other images

@@ -1,9 +1,7 @@
 """Files on a local disk or on `s3://`, by location string.
 
-A missing or forbidden input raises InputError. Anything that may pass raises StorageError.
+A missing or forbidden input raises InputError. A transient failure raises StorageError.
 """
-
-from __future__ import annotations
 
 import os
 import re

@@ -1,7 +1,5 @@
 """The files inside a zip or a tar, read in place. No member's name ever becomes a path."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import struct
@@ -22,7 +20,7 @@ GZIPPED = (".tar.gz", ".tgz")
 SUFFIXES = (".zip", ".tar", *GZIPPED)
 ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 # Photos hardly compress, and bitmaps by a tenth of this.
-MOST_EXPANSION, ANY_ARCHIVE_MAY_FILL = 100, 1 << 30
+MAX_EXPANSION, ANY_ARCHIVE_MAY_FILL = 100, 1 << 30
 REMOTE_BUFFER = 4 << 20
 
 
@@ -94,7 +92,7 @@ def _plain_tar(archive: str, stamp: str) -> str:
         return archive
     with cache_folder("archives", digest(archive, stamp)) as folder:
         if not (plain := folder / "plain.tar").exists():
-            limit = max(ANY_ARCHIVE_MAY_FILL, MOST_EXPANSION * storage.describe(archive).size)
+            limit = max(ANY_ARCHIVE_MAY_FILL, MAX_EXPANSION * storage.describe(archive).size)
             try:
                 with gzip.open(_open(archive)) as source, (folder / "draft").open("wb") as target:
                     while target.write(source.read(1 << 24)):

@@ -1,7 +1,5 @@
 """A claim on a folder of an object store: a lease kept by conditional writes."""
 
-from __future__ import annotations
-
 import json
 import logging
 import threading

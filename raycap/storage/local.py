@@ -1,7 +1,5 @@
 """Local and mounted file systems."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import uuid

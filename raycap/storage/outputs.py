@@ -1,7 +1,5 @@
 """Where raycap may write: never into a run's own folders, and never over another's file."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping

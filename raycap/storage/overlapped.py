@@ -1,7 +1,5 @@
 """Reads many files at once, with as many threads as the store's latency calls for."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +9,14 @@ from raycap.errors import RaycapError
 
 T = TypeVar("T")
 
-MOST_THREADS = 32
+MAX_THREADS = 32
 # About the processor time of one request. Threads beyond latency over this only fight for the GIL.
 REQUEST_S = 0.001
 
 
 class OverlappedReader:
     def __init__(self) -> None:
-        self._pool, self._lanes = ThreadPoolExecutor(MOST_THREADS), MOST_THREADS
+        self._pool, self._lanes = ThreadPoolExecutor(MAX_THREADS), MAX_THREADS
 
     def read(self, fetch: Callable[[T], bytes], files: Sequence[T]) -> list[bytes | RaycapError]:
         waiting = iter(list(enumerate(files)))  # shared by the lanes
@@ -36,5 +34,5 @@ class OverlappedReader:
 
         list(self._pool.map(lane, range(self._lanes)))
         if seconds:  # the quickest, since the others include their wait for the GIL
-            self._lanes = max(1, min(MOST_THREADS, round(min(seconds) / REQUEST_S)))
+            self._lanes = max(1, min(MAX_THREADS, round(min(seconds) / REQUEST_S)))
         return results

@@ -1,7 +1,5 @@
 """S3 and compatible stores. Endpoint, region and credentials are whatever boto3 finds."""
 
-from __future__ import annotations
-
 import functools
 import random
 import threading
@@ -31,9 +29,9 @@ CONNECTIONS = 64
 # How long one operation is tried. Until the store has answered once, a failure is more likely a
 # wrong endpoint than an outage.
 PATIENCE_S, FIRST_PATIENCE_S = 60.0, 10.0
-PASSING_STATUS = {408, 429, 500, 502, 503, 504}
-PASSING_CODES = {"RequestTimeout", "SlowDown", "ConditionalRequestConflict"}
-PASSING_ERRORS = (
+TRANSIENT_STATUS = {408, 429, 500, 502, 503, 504}
+TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "ConditionalRequestConflict"}
+TRANSIENT_ERRORS = (
     boto_errors.ConnectionError,
     boto_errors.HTTPClientError,
     boto_errors.IncompleteReadError,
@@ -174,8 +172,8 @@ class S3:
                 return result
             except boto_errors.ClientError as error:
                 self._has_answered = True
-                cause = _passing_cause(verb, location, error.response)
-            except PASSING_ERRORS as error:
+                cause = _transient_cause(verb, location, error.response)
+            except TRANSIENT_ERRORS as error:
                 cause = type(error).__name__  # its text may hold a proxy's or endpoint's password
             except boto_errors.BotoCoreError as error:
                 raise InputError(f"{location}: cannot {verb} ({first_line(error)})") from None
@@ -185,14 +183,14 @@ class S3:
             pause = min(2 * pause, 5.0)
 
 
-def _passing_cause(verb: str, location: str, response: dict[str, Any]) -> str:
+def _transient_cause(verb: str, location: str, response: dict[str, Any]) -> str:
     """Raises unless the answer is worth another try.
 
     Only the error's code is passed on: its message can quote the access key.
     """
     code = response.get("Error", {}).get("Code", "")
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    if status in PASSING_STATUS or code in PASSING_CODES:
+    if status in TRANSIENT_STATUS or code in TRANSIENT_CODES:
         return code
     if status == 412:
         raise Conflict(f"{location}: another writer was there first") from None

@@ -11,14 +11,14 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 import raycap
-from raycap.ablation.scene import Skipped
+from raycap.ablation.canvas import Skipped
 from raycap.datasets.images import BadImage
 from raycap.errors import InputError, RaycapError
 from raycap.report.pictures import jpeg
-from raycap.spec import ServeSpec
 from raycap.web.browsing import BrowsedRun, Selection
 from raycap.web.guard import SIGNED_IN, Guard, pass_for, same
 from raycap.web.history import History
+from raycap.web.options import ServeSpec
 from raycap.web.photos import BROWSER, Browser, ModelQueue, photo_routes
 
 ASSETS = Path(__file__).with_name("assets")

@@ -1,7 +1,5 @@
 """A finished run in memory, to be filtered, sorted and paged."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
@@ -11,14 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field
 
-from raycap.analysis.measurements import as_numbers
 from raycap.errors import InputError, suggest
-from raycap.metrics.scoring import METRIC_COLUMNS
-from raycap.report.gallery import MAX_CAPTION, mark_changes, pictures_of
+from raycap.report.pairs import load_scene, mark_changes, pictures_of
 from raycap.runs.folder import MANIFEST_FILE, RunFolder, image_record
-from raycap.schema import Pixels
-from raycap.tasks.variant_files import load_scene
+from raycap.schema import Pixels, metric_columns
 from raycap.words import words
+from raycap.workflows.study.analysis.row_table import as_numbers
 
 CAPTIONS = ["original", "ablated"]
 LABELS = ["image_id", "file_name", "group", "ablation", *CAPTIONS]
@@ -42,8 +38,9 @@ class Selection(BaseModel):
 class BrowsedRun:
     def __init__(self, location: str) -> None:
         folder = RunFolder.open(location)
-        self._spec = folder.study_record()["spec"]
-        numbers = [*METRIC_COLUMNS, "area"]
+        self._record = folder.study_record()
+        self._spec = self._record["spec"]
+        numbers = [*metric_columns(self._record["metrics"]), "area"]
         rows = folder.table([*LABELS, *numbers, "status"]).filter(pc.field("status") == "ok")
         self._rows = rows.sort_by([(name, "ascending") for name in ("image_id", "ablation")])
         self._metrics = [
@@ -73,7 +70,7 @@ class BrowsedRun:
         found = []
         for number in order[asked.page * PAGE_ROWS :][:PAGE_ROWS].tolist():
             (row,) = self._rows.slice(number, 1).select([*LABELS, *self._metrics]).to_pylist()
-            marked = mark_changes(row["original"][:MAX_CAPTION], row["ablated"][:MAX_CAPTION])
+            marked = mark_changes(row["original"], row["ablated"])
             found.append(row | {"number": number, "marked": marked})
         return {"total": len(order), "page_rows": PAGE_ROWS, "rows": found}
 
@@ -83,8 +80,8 @@ class BrowsedRun:
             raise InputError("This row has no pictures.")
         place = pc.index(self._manifest["image_id"], self._rows["image_id"][number]).as_py()
         image = image_record(self._manifest.slice(place, 1).to_pylist()[0])
-        scene = load_scene(self._spec["images"], image, self._spec["seed"])
-        return pictures_of(scene, self._rows["ablation"][number].as_py())
+        scene = load_scene(self._spec, image)
+        return pictures_of(scene, self._rows["ablation"][number].as_py(), self._record)
 
     def _select(self, asked: Selection) -> np.ndarray:
         kept = np.ones(len(self._rows), bool)

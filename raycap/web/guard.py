@@ -1,7 +1,5 @@
 """Refuses a request by its headers alone, before any of its body is read."""
 
-from __future__ import annotations
-
 import ipaddress
 import secrets
 from collections.abc import Sequence
@@ -14,9 +12,9 @@ from starlette.responses import JSONResponse
 
 from raycap.seeding import digest
 
-MOST_PHOTO_BYTES, MOST_PHOTOS = 25 << 20, 10
+MAX_PHOTO_BYTES, MAX_PHOTOS = 25 << 20, 10
 FORM_BYTES = 64 << 10
-MOST_BYTES = {"/api/caption": MOST_PHOTO_BYTES + FORM_BYTES, "/api/story": 4 * MOST_PHOTO_BYTES}
+MAX_BYTES = {"/api/caption": MAX_PHOTO_BYTES + FORM_BYTES, "/api/story": 4 * MAX_PHOTO_BYTES}
 SIGNED_IN = "raycap_access"
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -75,7 +73,7 @@ class Guard:
             return 401, "This server needs its token."
         if "transfer-encoding" in headers:
             return 411, "An upload must state its length."
-        if int(headers.get("content-length", 0)) > (most := MOST_BYTES.get(path, FORM_BYTES)):
+        if int(headers.get("content-length", 0)) > (most := MAX_BYTES.get(path, FORM_BYTES)):
             return 413, f"The upload is over the limit of {most / 2**20:.3g} MB."
         return None
 

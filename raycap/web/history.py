@@ -1,7 +1,5 @@
 """Past results in SQLite. Each belongs to one browser, which alone can read or delete it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import secrets

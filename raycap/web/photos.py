@@ -5,36 +5,44 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Cookie, HTTPException, Query, Response, UploadFile
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 from starlette.concurrency import run_in_threadpool as in_thread
 
-from raycap.ablation.fills import FILLS, WIDEST_MEDIAN, apply_fill
+from raycap.ablation.fills import FILLS, WIDEST_MEDIAN, apply_fill, general_fills
+from raycap.ablation.masks import Region, of_boxes
 from raycap.ablation.names import Ablation
-from raycap.ablation.regions import Region, of_boxes
 from raycap.datasets.images import BadImage, decode_image
-from raycap.datasets.referring import MOST_QUERY_LETTERS
+from raycap.datasets.referring import MAX_QUERY_LETTERS
 from raycap.errors import RaycapError
-from raycap.report.explanation import heat_picture
-from raycap.report.gallery import mark_changes
+from raycap.report.pairs import mark_changes
 from raycap.report.pictures import jpeg, jpeg_uri, thumbnail
 from raycap.schema import Pixels, TextBox
-from raycap.web.guard import MOST_PHOTO_BYTES, MOST_PHOTOS
+from raycap.web.guard import MAX_PHOTO_BYTES, MAX_PHOTOS
 from raycap.web.history import History
 from raycap.words import words
+from raycap.workflows.explain.report import heat_picture
 
 BROWSER = "raycap_browser"
-SHOWN_SIDE, RESULT_SIDE, MOST_NAME = 1280, 640, 200
+SHOWN_SIDE, RESULT_SIDE, MAX_NAME = 1280, 640, 200
 
 Browser = Annotated[str, Cookie(alias=BROWSER, include_in_schema=False)]
 Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 Json = dict[str, Any]
 
 
+def _known_fill(name: str) -> str:
+    if name not in general_fills():
+        raise ValueError(f"a fill is one of {', '.join(general_fills())}")
+    return name
+
+
 class Hiding(BaseModel):
     boxes: list[tuple[Coordinate, Coordinate, Coordinate, Coordinate]] = Field(
         min_length=1, max_length=500, description="Each is x, y, width and height, in pixels."
     )
-    fill: str = Field("blackout", pattern=f"^({'|'.join(FILLS)})$", description=", ".join(FILLS))
+    fill: Annotated[str, AfterValidator(_known_fill)] = Field(
+        "blackout", description="See /api/fills."
+    )
     keep: bool = Field(False, description="Hide everything but the boxes.")
 
 
@@ -74,6 +82,11 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
             else found
         )
 
+    @api.get("/fills")
+    def fills() -> list[str]:
+        """What can hide a region, plug-ins included."""
+        return general_fills()
+
     @api.post("/caption")
     async def caption(image: UploadFile, browser: Browser = "") -> Json:
         """Caption a photo. It is stored only for a browser that has opened the page."""
@@ -86,12 +99,12 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
     @api.post("/story")
     async def story(images: list[UploadFile], browser: Browser = "") -> Json:
         """Tell a story, one sentence for each photo."""
-        if len(images) > MOST_PHOTOS:
-            raise HTTPException(413, f"A story takes at most {MOST_PHOTOS} photos.")
+        if len(images) > MAX_PHOTOS:
+            raise HTTPException(413, f"A story takes at most {MAX_PHOTOS} photos.")
         async with queue.place():
             files, photos = zip(*[await _received(image) for image in images], strict=True)
             sentences = await queue.ask("use", "story", photos)
-        found = {"sentences": sentences, "name": ", ".join(map(_name, images))[:MOST_NAME]}
+        found = {"sentences": sentences, "name": ", ".join(map(_name, images))[:MAX_NAME]}
         return await remembered(browser, found, list(files))
 
     @api.post("/photos/{entry}/regions")
@@ -110,7 +123,11 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
         async with queue.place():
             variant = await in_thread(_hidden, pixels := await stored(browser, entry), hiding)
             before, after = await queue.ask("captions", [pixels, variant])
-        found = {"caption": after, "marked": mark_changes(before, after), **hiding.model_dump()}
+        found = {
+            "caption": after,
+            "marked": mark_changes(before, after, None),
+            **hiding.model_dump(),
+        }
         found["picture"] = await in_thread(lambda: jpeg_uri(thumbnail(variant, RESULT_SIDE)))
         await in_thread(history.add_result, entry, found)
         return found
@@ -132,7 +149,7 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
     @api.post("/photos/{entry}/ground")
     async def ground(
         entry: str,
-        phrase: Annotated[str, Body(embed=True, max_length=MOST_QUERY_LETTERS)],
+        phrase: Annotated[str, Body(embed=True, max_length=MAX_QUERY_LETTERS)],
         browser: Browser = "",
     ) -> Json:
         """The box that a phrase names."""
@@ -145,7 +162,7 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
     @api.get("/photos/{entry}/image", response_class=Response)
     async def image(
         entry: str,
-        place: Annotated[int, Query(ge=0, lt=MOST_PHOTOS)] = 0,
+        place: Annotated[int, Query(ge=0, lt=MAX_PHOTOS)] = 0,
         side: Annotated[int, Query(ge=1, le=SHOWN_SIDE)] = SHOWN_SIDE,
         browser: Browser = "",
     ) -> Response:
@@ -181,13 +198,13 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
 
 
 def _name(upload: UploadFile) -> str:
-    return (upload.filename or "")[:MOST_NAME]
+    return (upload.filename or "")[:MAX_NAME]
 
 
 async def _received(upload: UploadFile) -> tuple[bytes, Pixels]:
-    if len(data := await upload.read()) > MOST_PHOTO_BYTES:
+    if len(data := await upload.read()) > MAX_PHOTO_BYTES:
         raise HTTPException(
-            413, f"{_name(upload)} is over the limit of {MOST_PHOTO_BYTES >> 20} MB."
+            413, f"{_name(upload)} is over the limit of {MAX_PHOTO_BYTES >> 20} MB."
         )
     try:
         return data, await in_thread(decode_image, data)
@@ -199,7 +216,7 @@ def _hidden(pixels: Pixels, hiding: Hiding) -> Pixels:
     region = of_boxes([TextBox(*box) for box in hiding.boxes], pixels.shape[:2])
     if hiding.keep:
         region = Region(~region.mask)
-    if not region.mask.any() or (hiding.fill == "inpaint" and region.mask.all()):
+    if not region.mask.any() or (FILLS[hiding.fill].needs_surroundings and region.mask.all()):
         raise HTTPException(400, "That hides nothing, or leaves nothing to paint from.")
     # A blur follows the size of its box, or it would not hide an object.
     shortest = min(region.mask.any(axis).sum() for axis in (0, 1))

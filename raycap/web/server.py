@@ -1,61 +1,55 @@
 """`raycap serve`."""
 
-from __future__ import annotations
-
 import logging
 import os
 import socket
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
-from typing import Any
-from unittest import mock
 
 from raycap import storage
+from raycap.captioners.kinds import resolve_engine
 from raycap.errors import InputError, RaycapError, missing_extra
-from raycap.models.engine import resolve_engine
-from raycap.pipelines.cluster import is_embedded, ray_session
+from raycap.execution.cluster import is_embedded, ray_session
+from raycap.options import takes
 from raycap.runs.folder import RunFolder
-from raycap.spec import TOKEN_VARIABLE, ComputeSpec, ServeSpec, SpecSource, load_spec
+from raycap.spec import TOKEN_VARIABLE, ComputeSpec
 from raycap.web.history import History
+from raycap.web.options import ServeSpec
 
 SHORTEST_TOKEN = 16
 
 
-def serve(
-    spec: SpecSource = None,
-    *,
-    on_ready: Callable[[str], Any] = lambda _: None,
-    until: threading.Event | None = None,
-    **options: Any,
-) -> None:
-    """Serves the explorer until Ctrl-C or `until`. `on_ready` is given its URL."""
-    settings, token = load_spec(ServeSpec, spec, options), os.environ.get(TOKEN_VARIABLE) or None
+@takes(ServeSpec)
+def serve(spec: ServeSpec) -> None:
+    """Serves the explorer until Ctrl-C or `until`."""
+    token = os.environ.get(TOKEN_VARIABLE) or None
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise missing_extra("`raycap serve`", "serve")
-    _check(settings, token)
-    (engine := resolve_engine(settings.caption_settings)).download()
+    _check(spec, token)
+    (engine := resolve_engine(spec.caption_settings)).download()
 
     from ray import serve as ray_serve
 
-    from raycap.pipelines.graph import uses_gpus
+    from raycap.execution.graph import uses_gpus
     from raycap.web.deployments import UNLOGGED, application
 
     quiet = logging.getLogger("ray.serve")
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.enter_context(ray_session(None))
-        stack.enter_context(mock.patch.object(quiet, "disabled", True))
-        on_gpu = not engine.is_remote and uses_gpus(ComputeSpec(device=settings.device), True)
-        where = {"host": settings.host, "port": settings.port}
+        stack.callback(setattr, quiet, "disabled", quiet.disabled)
+        quiet.disabled = True
+        on_gpu = not engine.is_remote and uses_gpus(ComputeSpec(device=spec.device), True)
+        where = {"host": spec.host, "port": spec.port}
         ray_serve.start(http_options=where, proxy_location="HeadOnly", logging_config=UNLOGGED)
         stack.callback(ray_serve.shutdown)
-        front = ray_serve.run(application(settings, engine, token, on_gpu))
+        front = ray_serve.run(application(spec, engine, token, on_gpu))
         if isinstance(failure := front.ready.remote().result(), RaycapError):
             raise failure
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        on_ready(f"http://{host}:{settings.port}")
-        (until or threading.Event()).wait()
+        host = f"[{spec.host}]" if ":" in spec.host else spec.host
+        if spec.on_ready:
+            spec.on_ready(f"http://{host}:{spec.port}")
+        (spec.until or threading.Event()).wait()
 
 
 def _check(spec: ServeSpec, token: str | None) -> None:

@@ -12,13 +12,18 @@ function route() {
   if (view !== "photo") announcing("Loading…", () => LOADERS[view]());
 }
 
+async function listFills() {
+  $("fills").replaceChildren(...(await api("fills")).map((name) => new Option(name)));
+}
+
 onSubmit("sign-in", ({ token }) =>
   announcing("", async () => {
     await api("sign-in", "POST", { token: token.value });
     $("sign-in").hidden = true;
     route();
+    await listFills();
   }),
 );
 window.onhashchange = route;
 route();
-api("runs").catch(() => {}); // shows the sign-in form, if the server has a token
+listFills().catch(() => {}); // also shows the sign-in form, if the server has a token

@@ -1,0 +1,34 @@
+from .ablation.fills import register_fill as register_fill
+from .ablation.regions import register_region as register_region
+from .captioners.kinds import register_captioner as register_captioner
+from .datasets.formats import register_format as register_format
+from .errors import InputError as InputError
+from .errors import RaycapError as RaycapError
+from .errors import TooManyFailures as TooManyFailures
+from .metrics.scoring import register_metric as register_metric
+from .web.server import serve as serve
+from .workflows.annotate.api import annotate as annotate
+from .workflows.explain.api import explain as explain
+from .workflows.fetch.api import fetch as fetch
+from .workflows.ground.api import ground as ground
+from .workflows.ground.api import locate as locate
+from .workflows.priors.api import companions as companions
+from .workflows.priors.api import count_priors as count_priors
+from .workflows.priors.api import typical_words as typical_words
+from .workflows.regression.api import compare as compare
+from .workflows.regression.nightly import nightly as nightly
+from .workflows.story.api import story as story
+from .workflows.study.analysis.verdicts import register_verdict as register_verdict
+from .workflows.study.api import dry_run as dry_run
+from .workflows.study.api import run as run
+from .workflows.study.demo import demo as demo
+from .workflows.study.evaluation import evaluate as evaluate
+from .workflows.study.options import RunSpec as RunSpec
+from .workflows.study.reporting import write_report as write_report
+from .workflows.study.scoring import score as score
+from .workflows.submit.api import submit as submit
+from .workflows.train.api import train_captioner as train_captioner
+from .workflows.train.api import train_region as train_region
+from .workflows.train.tree_lstm import train_tree_lstm as train_tree_lstm
+
+__version__: str

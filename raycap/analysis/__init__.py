@@ -1,1 +1,0 @@
-"""Statistics and word priors: tables in, tables out."""

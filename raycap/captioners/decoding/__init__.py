@@ -1,0 +1,1 @@
+"""Greedy and beam search, scoring and drafts, once for all local models."""

@@ -1,0 +1,108 @@
+"""Captions and scores from any local model: each view is encoded once, for both."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from raycap.captioners.decoding.search import (
+    Beams,
+    Hypothesis,
+    Stepper,
+    Stop,
+    Tokens,
+    decode,
+    score,
+)
+from raycap.captioners.interface import Caption, Reply, Request, View
+from raycap.schema import Pixels
+
+Ask = Callable[[Sequence[int], str | None, str], tuple[Stepper, Tensor]]
+"""From which photos to show, a prompt and the answer's opening: one row, and its logits."""
+
+
+class Local(Protocol):
+    """A model whose weights are at hand."""
+
+    stop: Stop
+
+    def begin(self, views: Sequence[View]) -> tuple[Stepper, Tensor]:
+        """A row for each of these views, which have one shape, and its first token's logits."""
+
+    def converse(self, photos: Sequence[Pixels]) -> Ask:
+        """A model that takes no questions looks at the last photo shown, and no more."""
+
+    def text(self, tokens: Tokens) -> str:
+        """Unstripped, so that a longer caption starts with a shorter one's text."""
+
+    def tokens(self, text: str) -> list[int]: ...
+
+
+def caption_of(model: Local, tokens: Tokens, original_logprobs: Sequence[float]) -> Caption:
+    truncated = tokens[-1] not in model.stop.end_tokens
+    return Caption(model.text(tokens).strip(), tuple(tokens), truncated, tuple(original_logprobs))
+
+
+def batches(views: Sequence[View], size: int) -> Iterator[list[View]]:
+    """Views of one shape go together, so that no padding can touch a caption."""
+    by_shape = defaultdict(list)
+    for view in views:
+        by_shape[tuple(part.array.shape for part in view.parts.values())].append(view)
+    for same in by_shape.values():
+        yield from (same[start : start + size] for start in range(0, len(same), size))
+
+
+class Stepwise:
+    def __init__(self, model: Local, beams: Beams) -> None:
+        self.model, self._beams = model, beams
+
+    @torch.inference_mode()
+    def caption(self, requests: Sequence[Request]) -> list[Reply]:
+        request_of = {view: r for r in requests for view in (r.original, *r.variants)}
+        written: dict[View, Hypothesis] = {}
+        found = {r.original: r.known for r in requests if r.known}
+        views = [r.original for r in requests if not r.known]
+        views += [view for request in requests for view in request.variants]
+        waiting = []
+        for batch in batches(views, len(views)):
+            rows, logits = self.model.begin(batch)
+            waiting.append((batch, rows.copy(), logits))
+            written.update(
+                zip(batch, decode(rows, logits, self.model.stop, self._beams), strict=True)
+            )
+        for batch, rows, logits in waiting:
+            originals = [request_of[view].original for view in batch]
+            targets = [list((found.get(view) or written[view]).tokens) for view in originals]
+            logprobs = {
+                row: written[view].logprobs
+                for row, view in enumerate(batch)
+                if written[view].logprobs and written[view].tokens == targets[row]
+            }
+            if unscored := [row for row in range(len(batch)) if row not in logprobs]:
+                rows.keep(unscored)
+                scores = score(rows, logits[unscored], [targets[row] for row in unscored])
+                logprobs.update(zip(unscored, scores, strict=True))
+            for row, view in enumerate(batch):
+                found[view] = caption_of(self.model, written[view].tokens, logprobs[row])
+        return [Reply(found[r.original], [found[view] for view in r.variants]) for r in requests]
+
+
+@torch.inference_mode()
+def likelihoods(
+    model: Local, views: Sequence[View], targets: Sequence[Tokens], at_once: int
+) -> list[list[list[float]]]:
+    """[view][target][token]. Each view is encoded once for all targets."""
+    found = {}
+    for batch in batches(views, max(1, at_once // len(targets))):
+        rows, logits = model.begin(batch)
+        scores: list[list[float]] = []
+        pairs = [(row, target) for row in range(len(batch)) for target in targets]
+        for start in range(0, len(pairs), at_once):
+            order, wanted = zip(*pairs[start : start + at_once], strict=True)
+            (some := rows.copy() if start + at_once < len(pairs) else rows).keep(order)
+            scores += score(some, logits[list(order)], wanted)
+        for row, view in enumerate(batch):
+            found[view] = scores[row * len(targets) : (row + 1) * len(targets)]
+    return [found[view] for view in views]

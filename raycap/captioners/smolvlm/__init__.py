@@ -1,0 +1,1 @@
+"""The tuned path for SmolVLM and other Idefics3 models."""

@@ -1,0 +1,1 @@
+"""The one job framework on Ray."""

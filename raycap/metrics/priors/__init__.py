@@ -1,0 +1,1 @@
+"""How often words occur together in captions."""

@@ -1,1 +1,0 @@
-"""Captioners and the other neural models. The only package that imports torch."""

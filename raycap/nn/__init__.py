@@ -1,0 +1,1 @@
+"""What all neural networks share: fast layers, devices, model files and loading."""

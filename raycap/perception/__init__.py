@@ -1,0 +1,1 @@
+"""Models that look at images or read text for raycap itself."""

@@ -1,0 +1,113 @@
+"""Estimates with 95% intervals. The unit of sampling is always the image."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+RESAMPLES = 2000
+# More images than this are resampled in as many random bundles: the same spread, in bounded time.
+BUNDLES = 1000
+# Fewer images give no bootstrap interval, which would be far too narrow, and no verdict.
+MIN_IMAGES = 10
+Z = 1.959963984540054
+
+
+def number(value: Any) -> float | None:
+    """For JSON, which has no NaN."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    n: int
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    """Two-sided, against zero."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def from_standard_error(n: int, value: float, error: float, freedom: float) -> Estimate:
+    if freedom < 1 or not math.isfinite(error):
+        return Estimate(n, number(value))
+    reach = float(special.stdtrit(freedom, 0.975)) * error
+    p = 2 * special.stdtr(freedom, -abs(value) / error) if error > 1e-12 else abs(value) < 1e-12
+    return Estimate(n, float(value), float(value - reach), float(value + reach), float(p))
+
+
+def mean_with_t_interval(values: np.ndarray) -> Estimate:
+    if (n := len(values)) < 2:
+        return Estimate(n, float(values[0]) if n else None)
+    return from_standard_error(n, values.mean(), values.std(ddof=1) / math.sqrt(n), n - 1)
+
+
+def wilson(count: Any, total: Any) -> tuple[Any, Any]:
+    """The interval of a share. Unlike a bootstrap's, it is wide for 3 of 3."""
+    reach = Z * np.sqrt(count * (total - count) / total + Z**2 / 4)
+    low, high = ((count + Z**2 / 2 + side * reach) / (total + Z**2) for side in (-1, 1))
+    return np.clip(low, 0, count / total), np.clip(high, count / total, 1)
+
+
+def share(count: int, total: int) -> dict[str, Any]:
+    rate, low, high = (count / total, *wilson(count, total)) if total else (None,) * 3
+    bounds = {"low": number(low), "high": number(high)}
+    return {"count": int(count), "n": int(total), "rate": number(rate), **bounds}
+
+
+def resampled_sums(values: Any, random: np.random.Generator) -> np.ndarray:
+    """[images, columns], dense or sparse -> each column's sum in each resample of the images."""
+    images = values.shape[0]
+    units = min(images, BUNDLES)
+    if images > units:
+        places = random.permutation(images) % units, np.arange(images)
+        values = sparse.csr_array((np.ones(images), places)) @ values
+    drawn = random.integers(units, size=(RESAMPLES, units)) + units * np.arange(RESAMPLES)[:, None]
+    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape) @ values
+
+
+def percentile_interval(resampled: np.ndarray, n: int) -> tuple[float | None, float | None]:
+    """Percentiles widened as a t interval is, since plain ones are too narrow for few images."""
+    resampled = resampled[np.isfinite(resampled)]
+    if n < MIN_IMAGES or not len(resampled):
+        return None, None
+    tail = special.ndtr(math.sqrt(n / (n - 1)) * special.stdtrit(n - 1, 0.025))
+    low, high = np.quantile(resampled, [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def pooled_share_interval(resampled: np.ndarray, n: int) -> tuple[float | None, float | None]:
+    """For a share of things that come several to an image. At 0 or 1 every resample agrees, which
+    is no certainty, so there it is Wilson's interval over the images."""
+    low, high = percentile_interval(resampled, n)
+    if low is not None and low == high and low in (0, 1):
+        low, high = map(float, wilson(low * n, n))
+    return low, high
+
+
+def bootstrap_means(values: np.ndarray, random: np.random.Generator) -> list[Estimate]:
+    """The mean of each column of [images, columns], passing over NaN."""
+    present = np.isfinite(values)
+    sums, counts = np.hsplit(
+        resampled_sums(np.hstack([np.where(present, values, 0), present]), random), 2
+    )
+    estimates = []
+    with np.errstate(invalid="ignore"):
+        for column, resampled in enumerate((sums / counts).T):
+            found = values[present[:, column], column]
+            mean = float(found.mean()) if len(found) else None
+            estimates.append(
+                Estimate(len(found), mean, *percentile_interval(resampled, len(found)))
+            )
+    return estimates
+
+
+def holm(p_values: list[float]) -> list[float]:
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return np.minimum(1, stepped)[np.argsort(order)].tolist()

@@ -1,1 +1,0 @@
-"""What is done to images and rows, free of Ray."""

@@ -1,0 +1,1 @@
+"""Has a captioner become worse? `compare` and `nightly`."""

@@ -1,0 +1,1 @@
+"""Measures of two runs, and the gates on them."""

@@ -1,0 +1,44 @@
+"""What a planned run will be able to measure, known before any captioning."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pandas as pd
+
+from raycap.ablation.names import Ablation
+from raycap.metrics.scoring import METRICS
+from raycap.runs.record import Record
+from raycap.spec import Gate
+from raycap.workflows.regression.analysis.gates import choose_gates, refuse_unusable
+from raycap.workflows.regression.analysis.measures import (
+    Outcome,
+    belonging_of,
+    measures_of,
+    tells_truncation,
+)
+from raycap.workflows.study.plan import Plan
+
+
+def check_gates(gates: Sequence[Gate] | None, plan: Plan, record: Record) -> None:
+    """Refuses a gate that could never trip."""
+    if gates:
+        outcome = _foreseen(plan, record)
+        measures = measures_of(outcome, outcome.images)
+        measures["belonging"] = belonging_of(outcome, outcome, 0)
+        refuse_unusable(gates, choose_gates(gates, measures)[1])
+
+
+def _foreseen(plan: Plan, record: Record) -> Outcome:
+    """Stand-in results of the right shape. `logprob_drop` is left out: models differ in it."""
+    images = {planned.image.image_id: planned.image for planned in plan.images}
+    pairs = [(p.image.image_id, a.name) for p in plan.images for a in p.variants.values() if a]
+    rows = pd.DataFrame(pairs, columns=["image_id", "ablation"]).assign(group="", area=0.0)
+    rows = rows.assign(**dict.fromkeys(record["metrics"], 0.0))
+    for name in (name for name in record["metrics"] if METRICS[name].needs_references):
+        rows[name] = rows[name].where([bool(images[image].references) for image, _ in pairs])
+    cues: dict[str, dict[str, str]] = defaultdict(dict)
+    for image, name in pairs:
+        if Ablation.split(name).is_cue:
+            cues[name][image] = ""
+    whole = dict.fromkeys(images, False) if tells_truncation(record) else {}
+    return Outcome(record, images, dict.fromkeys(images, "a"), whole, rows, cues)

@@ -1,0 +1,1 @@
+"""Comparisons and nights, for people and for CI."""

@@ -1,0 +1,36 @@
+"""compare.html: two runs side by side."""
+
+from typing import Any
+
+from raycap.report.page import render
+from raycap.report.pairs import mark_changes
+from raycap.report.pictures import picture
+from raycap.report.tables import Ranged, Table
+from raycap.report.wording import gate_text
+from raycap.workflows.regression.report.verdict_table import comparison_section, headline
+
+
+def comparison_page(found: dict[str, Any], images: str | None) -> bytes:
+    headings = ["metric", "images", "base", "new", "new minus base", "gate"]
+    families: dict[str, list[list[Any]]] = {}
+    for m in found["measures"]:
+        change = Ranged(m["difference"], m["low"], m["high"])
+        row = [m["name"], m["n"], m["base"], m["new"], change, gate_text(found, m["name"])]
+        families.setdefault(m["family"].replace(" ", "_"), []).append(row)
+    cards = [
+        example
+        | {
+            "sides": mark_changes(example["base"], example["new"]),
+            "picture": picture(images, example["file_name"]),
+        }
+        for example in found["examples"]
+    ]
+    return render(
+        __package__,
+        "compare.html",
+        found=found,
+        headline=headline(found),
+        checks=comparison_section(found),
+        tables=[Table(name, headings, rows) for name, rows in families.items()],
+        cards=cards,
+    )

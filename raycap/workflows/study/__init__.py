@@ -1,0 +1,1 @@
+"""The ablation study: `run`, `score`, `eval`, `report` and `demo`."""

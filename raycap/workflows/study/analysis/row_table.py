@@ -1,0 +1,106 @@
+"""The numbers of a run as one narrow table. Captions stay in the shards."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycap.metrics.scoring import METRICS
+from raycap.runs.folder import RunFolder
+from raycap.runs.record import Record
+from raycap.schema import NO_ABLATION, metric_columns
+
+ALL_GROUPS = "all"
+LABELS = ["image_id", "group", "ablation", "status"]
+NUMBERS = ["area", "truncated", "identical", "outside_boxes"]
+NOT_METRICS = {*LABELS, *NUMBERS, "original", "is_turned"}
+# Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
+PERFECT = {name: metric.perfect for name, metric in METRICS.parts.items() if metric.perfect}
+EXAMPLES = 5
+FROM_BOXES = " (boxes)"
+
+
+@dataclass
+class RowTable:
+    rows: pd.DataFrame
+    """LABELS as categories and NUMBERS and metrics as floats, sorted by image and ablation."""
+    problems: list[dict[str, object]]
+    """Errors and skips, counted by ablation and reason."""
+
+    @classmethod
+    def of(cls, folder: RunFolder, record: Record) -> RowTable:
+        tables, counts = [], Counter[tuple[str, str, str]]()
+        examples: dict[tuple[str, str, str], list[str]] = {}
+        for shard in study_shards(folder, record):
+            columns = {name: shard[name].dictionary_encode() for name in LABELS}
+            columns |= as_numbers(shard, [*NUMBERS, *metric_columns(record["metrics"])])
+            columns["original"] = pa.array(hash_texts(shard["original"]))
+            columns["is_turned"] = pa.array(_is_turned(shard))
+            tables.append(pa.table(columns))
+            troubled = shard.filter(pc.field("status") != "ok")
+            for row in troubled.select([*LABELS, "file_name", "reason"]).to_pylist():
+                ablation = row["ablation"] if row["status"] == "skipped" else ""
+                kind = (row["status"], ablation, row["reason"] or "")
+                counts[kind] += 1
+                names = {*examples.get(kind, []), row["file_name"] or row["image_id"]}
+                examples[kind] = sorted(names)[:EXAMPLES]
+        rows = pa.concat_tables(tables).to_pandas()
+        folder.refuse_repeats(len(rows), len(rows.drop_duplicates(["image_id", "ablation"])))
+        for name in LABELS:  # so that no figure depends on the order in which rows arrived
+            rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
+        problems: list[dict[str, object]] = [
+            dict(zip(("status", "ablation", "reason"), kind, strict=True))
+            | {"rows": count, "examples": examples[kind]}
+            for kind, count in sorted(counts.items())
+        ]
+        return cls(rows.sort_values(["image_id", "ablation"], ignore_index=True), problems)
+
+    @property
+    def ok(self) -> pd.DataFrame:
+        return self.rows[(self.rows["status"] == "ok") & (self.rows["ablation"] != NO_ABLATION)]
+
+
+def study_shards(folder: RunFolder, record: Record) -> Iterator[pa.Table]:
+    """In a run with both, rows from boxes count as an ablation apart from those from masks."""
+    for _, shard in folder.shards():
+        if object_shape(record) == "mixed" and "from_box" in shard.column_names:
+            marked = pc.binary_join_element_wise(shard["ablation"], FROM_BOXES, "")
+            names = pc.if_else(shard["from_box"].fill_null(False), marked, shard["ablation"])
+            shard = shard.set_column(shard.column_names.index("ablation"), "ablation", names)
+        yield shard
+
+
+def object_shape(record: Record) -> str:
+    of_detector = record.get("labels", {}).get("instances", {}).get("shape")
+    return of_detector or record.get("object_shape", "masks")
+
+
+def _is_turned(shard: pa.Table) -> np.ndarray:
+    if "orientation" not in shard.column_names:
+        return np.zeros(len(shard), bool)
+    return pc.equal(shard["orientation"], "upright").fill_null(False).to_numpy()
+
+
+def as_numbers(shard: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
+    """A metric that is newer than the shard is all null."""
+    absent = pa.nulls(len(shard))
+    return {n: (shard[n] if n in shard.column_names else absent).cast(pa.float64()) for n in names}
+
+
+def hash_texts(texts: pa.ChunkedArray) -> np.ndarray:
+    return pd.util.hash_array(texts.fill_null("").to_numpy(zero_copy_only=False))
+
+
+def metrics_in(rows: pd.DataFrame) -> list[str]:
+    return [name for name in rows if name not in NOT_METRICS and rows[name].notna().any()]
+
+
+def disturbance(rows: pd.DataFrame, metric: str) -> pd.Series:
+    """The metric turned so that more means a greater change."""
+    return PERFECT[metric] - rows[metric] if metric in PERFECT else rows[metric]

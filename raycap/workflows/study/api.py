@@ -1,0 +1,80 @@
+"""`raycap run`: plans the rows, makes the missing ones, and sums the run up."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from raycap.ablation.catalog import parse_ablation
+from raycap.ablation.names import NOISE, WORDS_IN_PROMPT
+from raycap.captioners.engine import Engine
+from raycap.captioners.kinds import resolve_engine
+from raycap.datasets.manifest import Manifest, build_manifest
+from raycap.errors import InputError
+from raycap.metrics.priors.store import open_priors
+from raycap.metrics.scoring import choose_metrics
+from raycap.options import takes
+from raycap.runs.folder import RunFolder
+from raycap.runs.lifecycle import RunResult, continued_record
+from raycap.runs.record import Record
+from raycap.workflows.study.job import StudyJob, study_record
+from raycap.workflows.study.labelling import lacking, with_annotation_paths, with_annotations
+from raycap.workflows.study.options import DryRunSpec, RunSpec
+from raycap.workflows.study.plan import Plan, resolve_ablations
+
+log = logging.getLogger(__name__)
+
+
+@takes(RunSpec)
+def run(spec: RunSpec) -> RunResult:
+    """Runs the ablation study, or finishes the one that `out` holds."""
+    if spec.job == "nightly":
+        raise InputError("this spec says `job: nightly`: give it to `raycap nightly`")
+    return run_study(spec, resolve_engine(spec.caption_settings))
+
+
+@takes(DryRunSpec)
+def dry_run(spec: DryRunSpec) -> dict[str, Any]:
+    """Groups, variant counts and problems in the inputs. Loads no model and writes nothing."""
+    choose_metrics(spec.metrics, bool(spec.captions))
+    if kinds := lacking(spec):
+        spec = spec.updated(ablations=(NOISE.name,))
+    if "instances" in kinds:
+        spec = spec.updated(categories=(), holds=(), lacks=())
+    return Plan(spec, build_manifest(spec), "").overview() | {"to_annotate": kinds}
+
+
+def run_study(
+    spec: RunSpec,
+    engine: Engine,
+    *,
+    earlier: Sequence[str] = (),
+    check: Callable[[Plan, Record], None] = lambda *_: None,
+) -> RunResult:
+    """`earlier` are more runs to reuse. `check` may refuse the plan, before anything is written."""
+    metrics = choose_metrics(spec.metrics, bool(spec.captions))
+    earlier = [run for run in (spec.reuse, *earlier) if run]
+    reuse = [RunFolder.open(run) for run in earlier]
+    if reuse and not engine.is_versioned:
+        log.warning("Nothing is reused: without --model-version, the model may have changed")
+        reuse = []
+    if spec.priors:
+        open_priors(spec.priors)  # so that a wrong path stops the run now, and not at its end
+    if WORDS_IN_PROMPT in map(parse_ablation, spec.ablations or ()) and not engine.takes_questions:
+        raise InputError(f"ablation prompt:words: model {spec.model} takes no question")
+    if lacking(spec):
+        _check_before_labelling(RunFolder(spec.out), with_annotation_paths(spec), engine)
+    job = StudyJob(with_annotations(spec, earlier), engine, metrics, earlier, reuse)
+    check(job.plan, job.record)
+    return job.run()
+
+
+def _check_before_labelling(folder: RunFolder, spec: RunSpec, engine: Engine) -> None:
+    """Labelling writes into the folder, so a request that will be refused is refused first."""
+    ablations = []
+    if (stored := folder.record()) and stored["kind"] == "run":
+        ablations = stored["ablations"]
+        with suppress(InputError):  # a category that only the new labels may have
+            known = Manifest([], stored["categories"])
+            ablations = [ablation.name for ablation in resolve_ablations(spec, known)]
+    continued_record(folder, study_record(spec, engine, ablations=ablations))

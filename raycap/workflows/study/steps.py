@@ -1,0 +1,164 @@
+"""A study's work units, and what is done to them: ablate, caption, score."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import cv2
+
+from raycap.ablation.canvas import Skipped
+from raycap.ablation.names import NOISE, WORDS_IN_PROMPT, Ablation
+from raycap.ablation.prompt import with_words
+from raycap.ablation.regions import REGIONS
+from raycap.ablation.scene import Scene
+from raycap.captioners.engine import Engine
+from raycap.captioners.interface import Caption, Captioner, Part, Preprocessor, Request, View
+from raycap.datasets.image_files import orientation_of
+from raycap.execution.work import Steps, WorkUnit
+from raycap.metrics.scoring import Scorer
+from raycap.schema import METRIC_TYPES, ImageRecord, Pixels, Row
+from raycap.workflows.study.options import RunSpec
+from raycap.workflows.study.plan import labels_of_row, row_name
+from raycap.workflows.study.variant_files import ORIGINAL, save_variant
+
+# Hiding text changes about a third of an image's tiles.
+SMALL_REGION_TILES = 1 / 3
+# A packet's files wait in memory, and are decoded one at a time.
+PACKET_FILE_BYTES = 32 << 20
+
+
+def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer | None) -> Steps:
+    save_to = spec.out if spec.save_variants else None
+    prompt = partial(with_words, spec.words_prompt, engine.settings.prompt or "")
+    seed = spec.seed
+    return Steps(
+        "caption",
+        spec.images,
+        lambda device, threads: partial(caption_units, engine.captioner(device, threads)),
+        engine.tiles_per_packet,
+        engine.download,
+        prepare=lambda: Ablate(engine.preprocessor(), seed, save_to, prompt),
+        score=partial(Score, scorer) if scorer else None,
+        first_name="ablate",
+        packet_bytes=PACKET_FILE_BYTES,
+        model_is_remote=engine.is_remote,
+    )
+
+
+def study_units(
+    image: ImageRecord,
+    variants: Mapping[str, Ablation | None],
+    known: Caption | None,
+    engine: Engine,
+) -> list[WorkUnit]:
+    """A unit's cost is its distinct tiles, and an image with many variants is split."""
+    # Splitting an image means preparing its original twice, so a unit may exceed a packet.
+    most, whole = 1.6 * engine.tiles_per_packet, engine.tiles_per_image
+    units: list[WorkUnit] = []
+    for key, ablation in variants.items():
+        cost = 0.0
+        if ablation:
+            is_small = ablation == NOISE or REGIONS[ablation.region].follows_text
+            cost = max(1, whole * SMALL_REGION_TILES if is_small else whole)
+        if not units or units[-1].cost + cost > most:
+            units.append(WorkUnit([image], [], known, cost=whole))
+        row = {"key": key, "file_name": image.file_name, "ablation": row_name(ablation)}
+        units[-1].rows.append(row | labels_of_row(image, ablation) | {"variant": ablation})
+        units[-1].cost += cost
+    return units
+
+
+class Ablate:
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        seed: int,
+        save_to: str | None = None,
+        prompt: Callable[[ImageRecord], str] | None = None,
+    ) -> None:
+        self._preprocessor, self._seed, self._save_to = preprocessor, seed, save_to
+        self._prompt = prompt
+        cv2.setNumThreads(1)  # the pool of actors is the parallelism
+
+    def __call__(self, unit: WorkUnit) -> None:
+        (image,), (data,) = unit.files, unit.data
+        assert isinstance(data, bytes)
+        scene = Scene(unit.photo, image, self._seed)
+        original, view_of = self._preprocessor.prepare(scene.pixels)
+        self._save(image, ORIGINAL, scene.pixels)
+        parts: dict[bytes, Part] = {part.digest: part for part in original.parts.values()}
+        views: list[View] = []
+        of_image = {
+            "outside_boxes": scene.outside_boxes,
+            "orientation": orientation_of(data, image),
+        }
+        for row in unit.rows:
+            row |= of_image
+            try:
+                if (ablation := row["variant"]) is None:
+                    raise Skipped("no requested ablation applies to this image")
+                pixels, region = scene.variant(ablation)
+            except Skipped as reason:
+                row |= {"status": "skipped", "reason": str(reason)}
+                continue
+            self._save(image, ablation.name, pixels)
+            prompt = self._prompt(image) if self._prompt and ablation == WORDS_IN_PROMPT else None
+            views.append(view := view_of(pixels, prompt))
+            # Equal parts become one object, which is then sent once.
+            view.parts.update(
+                {name: parts.setdefault(p.digest, p) for name, p in view.parts.items()}
+            )
+            row |= {"status": "ok", "area": region.area, "identical": view.key == original.key}
+        unit.inputs = [Request(original, views, unit.given)]
+
+    def _save(self, image: ImageRecord, name: str, pixels: Pixels) -> None:
+        if self._save_to:
+            save_variant(self._save_to, image.image_id, name, pixels)
+
+
+def caption_units(captioner: Captioner, units: Sequence[WorkUnit]) -> None:
+    for unit, reply in zip(units, captioner.caption([u.inputs[0] for u in units]), strict=True):
+        original = reply.original
+        for row in unit.rows:
+            row |= original_columns(original)
+        shown = [row for row in unit.rows if row["status"] == "ok"]
+        for row, variant in zip(shown, reply.variants, strict=True):
+            row["ablated"] = variant.text
+            row["truncated"] = original.truncated or variant.truncated
+            before, after = original.original_logprob, variant.original_logprob
+            row["logprob_drop"] = None if before is None or after is None else before - after
+
+
+def original_columns(original: Caption) -> Row:
+    return {
+        "original": original.text,
+        "truncated": original.truncated,
+        "original_tokens": list(original.tokens),
+        "original_logprob": original.original_logprob,
+        "original_truncated": original.truncated,
+    }
+
+
+def original_of(row: Row) -> Caption:
+    tokens, truncated = tuple(row["original_tokens"]), row["original_truncated"]
+    logprob = row["original_logprob"]
+    return Caption(row["original"], tokens, truncated, None if logprob is None else (logprob,))
+
+
+class Score:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        # Loads its models while the captioner loads too.
+        scorer.score(
+            ["a cat"], ["a dog"], [[]], [n for n in scorer.signatures if n in METRIC_TYPES]
+        )
+
+    def __call__(self, units: Sequence[WorkUnit]) -> None:
+        pairs = [(row, u.files[0]) for u in units for row in u.rows if row["status"] == "ok"]
+        scores = self._scorer.score(
+            [row["original"] for row, _ in pairs],
+            [row["ablated"] for row, _ in pairs],
+            [image.references for _, image in pairs],
+        )
+        for metric, values in scores.items():
+            for (row, _), value in zip(pairs, values, strict=True):
+                row[metric] = value

@@ -1,0 +1,113 @@
+"""Training on Ray Train's workers."""
+
+import logging
+import sys
+import tempfile
+import threading
+import traceback
+from typing import Any
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Queue
+
+from raycap.errors import InputError, RaycapError, first_line
+from raycap.execution.cluster import is_embedded, ray_session
+from raycap.execution.graph import actor_device, uses_gpus
+from raycap.execution.pools import CPU_CAPTIONER_THREADS, GPU_CAPTIONER_THREADS
+from raycap.progress import progress
+from raycap.runs.actor_log import ActorLog
+from raycap.workflows.train.options import TrainSpec
+from raycap.workflows.train.train_config import TrainConfig, TrainResult
+
+log = logging.getLogger(__name__)
+
+MAX_RESTARTS = 3
+
+
+def learn(config: TrainConfig, spec: TrainSpec, actor_log: ActorLog) -> TrainResult:
+    """A lost worker restarts the group from the last epoch's checkpoint."""
+    embedded = is_embedded(spec.address)
+    with ray_session(spec.address, spec.packages), tempfile.TemporaryDirectory() as scratch:
+        on_gpus, messages = uses_gpus(spec, embedded), Queue(actor_options={"num_cpus": 0})
+        cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        threads = max(1, min(CPU_CAPTIONER_THREADS, max(cores), sum(cores) // spec.workers))
+        room = ray.cluster_resources().get("GPU" if on_gpus else "CPU", 0)
+        if embedded and spec.workers > room:
+            raise InputError(f"--workers {spec.workers}: this machine has room for {room:g}")
+        options: dict[str, Any] = {}
+        if spec.workers > 1:
+            from ray.train.torch import TorchConfig
+
+            options["backend_config"] = TorchConfig()
+        on_loopback = {"GLOO_SOCKET_IFNAME": "lo"} if embedded and sys.platform == "linux" else {}
+        trainer = DataParallelTrainer(
+            _work,
+            train_loop_config={
+                "config": ray.put(config),
+                "threads": GPU_CAPTIONER_THREADS if on_gpus else threads,
+                "messages": messages,
+            },
+            scaling_config=ScalingConfig(
+                num_workers=spec.workers,
+                use_gpu=on_gpus,
+                accelerator_type=spec.gpu_type if on_gpus else None,
+                resources_per_worker={"GPU": 1} if on_gpus else {"CPU": threads},
+            ),
+            run_config=RunConfig(
+                storage_path=scratch,
+                failure_config=FailureConfig(MAX_RESTARTS),
+                worker_runtime_env={"env_vars": on_loopback},
+            ),
+            **options,
+        )
+        # Off the main thread, where Ray Train would take Ctrl-C for itself.
+        threading.Thread(target=_fit, args=(trainer, messages, actor_log), daemon=True).start()
+        return _follow(messages, config.corpus_epochs + config.epochs)
+
+
+def _fit(trainer: Any, messages: Queue, actor_log: ActorLog) -> None:
+    try:
+        trainer.fit()
+        messages.put(None)
+    except TrainingFailedError as error:
+        actor_log.add([str(error)])
+        cause = str(error).strip().splitlines()[-1]
+        messages.put(RaycapError(f"the training failed {MAX_RESTARTS + 1} times ({cause:.300})"))
+    except Exception as error:
+        if ray.is_initialized():  # or it was stopped, and no one is listening
+            actor_log.add([traceback.format_exc()])
+            messages.put(RaycapError(f"the training failed ({first_line(error)})"))
+
+
+def _follow(messages: Queue, epochs: int) -> TrainResult:
+    done, result = 0, None
+    with progress(epochs, "epochs") as advance:
+        while (message := messages.get()) is not None:
+            if isinstance(message, RaycapError):
+                raise message
+            if isinstance(message, TrainResult):
+                result = message
+                continue
+            held_out = message["validation_loss"]
+            also = "on text alone" if held_out is None else f"validation {held_out:.3f}"
+            log.info("Epoch %d: loss %.3f, %s", message["epoch"], message["train_loss"], also)
+            advance(message["epoch"] - done)
+            done = message["epoch"]
+    if result is None:
+        raise RaycapError("the training ended with no result")
+    return result
+
+
+def _work(given: dict[str, Any]) -> None:
+    from raycap.workflows.train.loop import train
+
+    messages = given["messages"]
+    try:
+        learned = train(ray.get(given["config"]), actor_device(), given["threads"], messages.put)
+    except RaycapError as error:  # trying again would not help
+        messages.put(error)
+        return
+    if ray.train.get_context().get_world_rank() == 0:
+        messages.put(learned)

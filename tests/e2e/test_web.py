@@ -1,0 +1,211 @@
+"""The explorer, in a real browser with the real models, and over HTTP with a slow captioner."""
+
+import hashlib
+import os
+import shutil
+import socket
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import requests
+from playwright.sync_api import expect
+from skimage import data as photos
+
+import raycap
+from raycap.web.browsing import BrowsedRun, Selection
+from raycap.web.history import History
+from tests.support.explorer import explorer
+from tests.support.helpers import cli, encoded, flags, photo, write_dataset
+from tests.support.loopback import PATIENCE_S, REPOSITORY, free_port, wait_for
+from tests.support.scenes import signed_cat
+
+TOKEN = "a-token-of-some-length"
+NAME = "<img src=x onerror=alert(1)>.png"
+expect.set_options(timeout=1000 * PATIENCE_S)
+
+
+def upload(page, *images):
+    files = [{"name": NAME, "mimeType": "image/png", "buffer": encoded(image)} for image in images]
+    page.get_by_label("Drop or choose").set_input_files(files)
+
+
+def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
+    options = write_dataset(tmp_path, 8)
+    assert cli("run", *flags(options), module="tests.support.trivial_captioner").returncode == 0
+    serving = [
+        "--port",
+        free_port(),
+        "--history",
+        tmp_path / "history.sqlite",
+        "--run",
+        options["out"],
+    ]
+    page, troubles = browser.new_page(), []
+    page.set_default_timeout(1000 * PATIENCE_S)
+    page.on("dialog", lambda dialog: troubles.append(dialog.message))
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on(
+        "request",
+        lambda r: r.url.startswith(("http://127.0.0.1", "data:")) or troubles.append(r.url),
+    )
+    page.add_init_script("speechSynthesis.speak = (said) => { window.spoken = said.text }")
+
+    with explorer(*serving) as url:
+        page.goto(url)
+        upload(page, signed_cat())
+        expect(page.locator("#caption")).to_contain_text("cat")
+        page.locator("#speak").press("Enter")
+        caption = page.locator("#caption").text_content()
+        assert page.evaluate("spoken") == caption
+        expect(page.get_by_label("text “FEED ME”")).to_be_visible()
+        page.get_by_label("cat", exact=True).press("Space")
+        page.get_by_role("button", name="Hide and caption").press("Enter")
+        expect(page.locator("#results ins").first).to_be_visible()
+        assert "cat" not in page.locator("#results p").nth(1).text_content()
+        frame = page.locator("#image")
+        frame.drag_to(
+            frame,
+            source_position={"x": 10, "y": 10},
+            target_position={"x": 90, "y": 60},
+            force=True,
+        )
+        expect(page.locator("#boxes .chosen")).to_have_text("your box")
+        page.locator("#caption").get_by_role("button", name="cat", exact=True).first.click()
+        expect(page.locator("#heat")).to_contain_text("“cat” depends most on row")
+        upload(page, photos.coffee(), photos.rocket())
+        expect(page.locator("#sentences li")).to_have_count(2)
+
+    with explorer(*serving, "--model", f"{__file__}:Slow") as url:
+        page.goto(f"{url}/?again#history")
+        expect(page.locator("#entries li")).to_have_count(2)
+        (stranger := browser.new_page()).goto(f"{url}/#history", timeout=1000 * PATIENCE_S)
+        expect(stranger.locator("#status")).to_have_text("There is nothing here yet.")
+        address = page.locator("#entries img").last.get_attribute("src")
+        assert (
+            page.request.get(url + address).status,
+            stranger.request.get(url + address).status,
+        ) == (200, 404)
+        page.get_by_role("button", name=f"Open {NAME}", exact=True).click()
+        expect(page.locator("#caption")).to_have_text(caption)
+        expect(page.locator("#results li")).to_have_count(1)
+        page.get_by_role("link", name="History").click()
+        page.get_by_role("button", name=f"Delete {NAME}", exact=True).click()
+        expect(page.locator("#entries li")).to_have_count(1)
+
+        page.get_by_role("link", name="Runs").click()
+        expect(page.locator("#count")).to_have_text("Rows 1 to 20 of 48")
+        page.locator("[name=group]").select_option("C")
+        page.locator("[name=ablation]").select_option("text:blackout")
+        expect(page.locator("#count")).to_have_text("Rows 1 to 2 of 2")
+        expect(page.locator("#rows img").nth(1)).to_have_js_property("naturalWidth", 96)
+    assert not troubles
+    assert caption.encode() not in (tmp_path / "history.sqlite").read_bytes()
+
+
+class Slow:
+    def caption(self, images, prompt):
+        wait_for(lambda: not Path(os.environ.get("HOLD_FILE", "no such file")).exists())
+        return [
+            f"{hashlib.sha256(image.tobytes()).hexdigest()} of {len(images)}" for image in images
+        ]
+
+
+@pytest.fixture(scope="module")
+def hold(tmp_path_factory):
+    """While this file exists, the captioner of `guarded` gives no answer."""
+    return tmp_path_factory.mktemp("guarded") / "hold"
+
+
+@pytest.fixture(scope="module")
+def guarded(hold):
+    history = hold.with_name("history.sqlite")
+    serving = [
+        "--port",
+        free_port(),
+        "--history",
+        history,
+        "--queue",
+        6,
+        "--model",
+        f"{__file__}:Slow",
+    ]
+    with explorer(*serving, RAYCAP_SERVE_TOKEN=TOKEN, HOLD_FILE=str(hold)) as url:
+        yield url
+
+
+def post(url, data, **headers):
+    headers = {"Authorization": f"Bearer {TOKEN}"} | headers
+    return requests.post(
+        f"{url}/api/caption", files={"image": data}, headers=headers, timeout=PATIENCE_S
+    )
+
+
+def test_requests_are_batched_and_a_full_queue_answers_503(guarded, hold):
+    hold.touch()
+    with ThreadPoolExecutor(12) as pool:
+        waiting = [pool.submit(post, guarded, encoded(photo(n))) for n in range(12)]
+        wait_for(lambda: sum(answer.done() for answer in waiting) == 6)
+        assert requests.get(f"{guarded}/healthz", timeout=PATIENCE_S).ok
+        hold.unlink()
+        answers = [answer.result() for answer in waiting]
+    assert {answer.status_code for answer in answers} == {200, 503}
+    said = {n: a.json()["caption"].split() for n, a in enumerate(answers) if a.ok}
+    assert all(
+        words[0] == hashlib.sha256(photo(n).tobytes()).hexdigest() for n, words in said.items()
+    )
+    assert max(int(words[-1]) for words in said.values()) > 1
+
+
+def test_what_the_server_refuses(guarded):
+    good = encoded(photo(1))
+    for data, headers, status in [
+        (good, {"Authorization": "Bearer wrong"}, 401),
+        (good, {"Host": "elsewhere.example"}, 403),
+        (good, {"Origin": "http://elsewhere.example"}, 403),
+        (good, {"Origin": "null"}, 403),
+        (good[:200], {}, 400),
+        (b"not an image", {}, 400),
+        (bytes(26 << 20), {}, 413),
+    ]:
+        answer = post(guarded, data, **headers)
+        assert (answer.status_code, type(answer.json()["detail"])) == (status, str)
+    assert post(guarded, good, Origin=guarded).ok
+    assert all(post(guarded, encoded(photo(1), kind)).ok for kind in ("HEIF", "AVIF"))
+    with requests.Session() as session:
+        assert session.post(f"{guarded}/api/sign-in", json={"token": "wrong"}).status_code == 403
+        assert session.post(f"{guarded}/api/sign-in", json={"token": TOKEN}).ok
+        assert session.get(f"{guarded}/api/runs").json() == []
+        assert session.get(f"{guarded}/api/runs/0/rows").status_code == 404
+        assert "POST /api/caption" in session.get(f"{guarded}/docs").text
+
+
+def test_it_does_not_start_open_or_on_a_taken_port(tmp_path):
+    with pytest.raises(raycap.InputError, match="set RAYCAP_SERVE_TOKEN"):
+        raycap.serve(host="0.0.0.0")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(raycap.InputError, match="in use"),
+    ):
+        raycap.serve(port=taken.getsockname()[1])
+    with sqlite3.connect(other := tmp_path / "other.db") as database:
+        database.execute("create table mine (a)")
+    with pytest.raises(raycap.InputError, match="not raycap's history"):
+        History(str(other))
+
+
+def test_rows_are_filtered_and_sorted_as_pandas_would(tmp_path):
+    stored = shutil.copytree(REPOSITORY / "tests/stored" / "v1/run", tmp_path / "run")
+    rows, run = raycap.write_report(stored).rows(), BrowsedRun(str(stored))
+    says = rows["original"].str.contains("red dog") | rows["ablated"].str.contains("red dog")
+    for asked, kept in [
+        (
+            Selection(group="C", least=0.5, sort="area", descending=True),
+            (rows["group"] == "C") & (rows["jaccard"] >= 0.5),
+        ),
+        (Selection(word="Red, DOG", sort="area", descending=True), says),
+        (Selection(word="do"), says & False),
+    ]:
+        found = [row["area"] for row in run.page(asked)["rows"]]
+        assert found == sorted(rows[kept]["area"], reverse=True) and (found or asked.word == "do")

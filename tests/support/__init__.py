@@ -1,0 +1,1 @@
+"""What tests share: stand-in models and servers, and small datasets."""
