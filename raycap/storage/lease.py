@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 RENEW_EVERY_S = 3.0
 DEAD_AFTER_S = 15.0
+STALE = f'"{"0" * 32}"'  # no file's ETag
 
 
 class Conflict(StorageError):
@@ -54,20 +55,40 @@ class _Lease:
             self._put(**self._condition_to_take())
         except Conflict:
             raise in_use(folder) from None
+        self._is_conditional = self._is_refused(IfNoneMatch="*") and self._is_refused(IfMatch=STALE)
+        if not self._is_conditional:
+            log.warning(
+                "%s: this store ignores conditional writes, so the claim on it rests on timing",
+                folder,
+            )
+            time.sleep(RENEW_EVERY_S)  # of jobs that began together, the last to write stays
+            if not self._is_owner():
+                raise in_use(folder)
+
+    def _is_refused(self, **false_condition: str) -> bool:
+        try:
+            self._put(**false_condition)
+        except Conflict:
+            return True
+        return False
+
+    def _is_owner(self) -> bool:
+        stored, version = self._store.read_version(self._location)
+        if is_ours := json.loads(stored)["owner"] == self._owner:
+            self._version = version
+        return is_ours
 
     def renew(self, release: bool = False) -> None:
         with self._lock:
             if self._released:
                 return
             self._released = release
-            try:
-                self._put(IfMatch=self._version)
-            except Conflict:
-                # A renewal that was given up on may have arrived all the same.
-                stored, version = self._store.read_version(self._location)
-                if json.loads(stored)["owner"] != self._owner:
-                    raise Conflict(f"{self._folder}: another raycap job took over") from None
-                self._put(IfMatch=version)
+            if self._is_conditional and not self._is_refused(IfMatch=self._version):
+                return
+            # A renewal that was given up on may have arrived all the same.
+            if not self._is_owner():
+                raise Conflict(f"{self._folder}: another raycap job took over")
+            self._put(IfMatch=self._version)
 
     def _put(self, **condition: str) -> None:
         state = {"owner": self._owner, "held": not self._released, "beat": uuid.uuid4().hex}

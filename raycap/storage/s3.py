@@ -4,33 +4,36 @@ import functools
 import random
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from hashlib import md5
 from pathlib import Path
 from typing import Any, TypeVar
 
 import boto3
 import botocore.session
-from boto3.exceptions import S3UploadFailedError
 from botocore import exceptions as boto_errors
 from botocore.config import Config
 from botocore.handlers import add_expect_header
 from botocore.utils import parse_timestamp
 
-from raycap.errors import InputError, StorageError, first_line
+from raycap.errors import InputError, RaycapError, StorageError, first_line
 from raycap.storage.backend import Claim, Entry, NotFound
 from raycap.storage.lease import Conflict, hold_lease
 
 T = TypeVar("T")
 
 CONNECTIONS = 64
+PART_BYTES, MAX_PARTS, PARTS_AT_ONCE = 16 << 20, 10_000, 8
 # How long one operation is tried. Until the store has answered once, a failure is more likely a
 # wrong endpoint than an outage.
 PATIENCE_S, FIRST_PATIENCE_S = 60.0, 10.0
 TRANSIENT_STATUS = {408, 429, 500, 502, 503, 504}
-TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "ConditionalRequestConflict"}
+TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "BadDigest", "ConditionalRequestConflict"}
 TRANSIENT_ERRORS = (
     boto_errors.ConnectionError,
     boto_errors.HTTPClientError,
@@ -43,12 +46,20 @@ WHOLE_ANSWERS = {
     "GetObject": {"ETag", "ContentLength"},
     "HeadObject": {"ETag", "ContentLength"},
     "PutObject": {"ETag"},
+    "CreateMultipartUpload": {"UploadId"},
+    "UploadPart": {"ETag"},
+    "CompleteMultipartUpload": {"ETag"},
 }
 
 
 def _address(location: str) -> dict[str, str]:
     bucket, _, key = location.removeprefix("s3://").partition("/")
     return {"Bucket": bucket, "Key": key}
+
+
+def _checked(data: bytes) -> dict[str, str]:
+    """The one checksum that every store knows."""
+    return {"ContentMD5": b64encode(md5(data, usedforsecurity=False).digest()).decode()}
 
 
 def _time(value: Any) -> datetime:
@@ -65,7 +76,8 @@ def _refuse_cut_answer(http_response: Any, parsed: dict[str, Any], model: Any, *
     missing = WHOLE_ANSWERS.get(model.name, set()) - parsed.keys()
     if http_response.headers.get("transfer-encoding"):
         missing -= {"ContentLength"}
-    if http_response.status_code < 300 and (missing or parsed.get("ETag", "").count('"') == 1):
+    has_cut_tag = "ETag" in parsed and (not parsed["ETag"] or parsed["ETag"].count('"') == 1)
+    if http_response.status_code < 300 and (missing or has_cut_tag):
         raise boto_errors.HTTPClientError(error="the answer broke off")
 
 
@@ -77,6 +89,9 @@ class S3:
             connect_timeout=5,
             read_timeout=20,
             retries={"total_max_attempts": 1},
+            # Google's store and others reject the checksums that boto3 adds by default.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
         )
         try:
             core = botocore.session.get_session()
@@ -117,21 +132,50 @@ class S3:
         return Entry(location.rpartition("/")[2], found["ContentLength"], found["ETag"].strip('"'))
 
     def upload(self, path: Path, location: str) -> None:
-        def send() -> None:
-            try:
-                self._client.upload_file(str(path), **_address(location))
-            except S3UploadFailedError as error:
-                raise error.__context__ or error from None
-
-        self._attempt("write", location, send)
+        if (size := path.stat().st_size) <= PART_BYTES:
+            self.put(location, path.read_bytes())
+        else:
+            self._upload_parts(path, location, size)
         path.unlink()
+
+    def _upload_parts(self, path: Path, location: str, size: int) -> None:
+        """Each part is retried by itself, with a deadline of its own."""
+        part_bytes = max(PART_BYTES, -(-size // MAX_PARTS))
+
+        def call(operation: Callable[..., Any], **request: Any) -> Any:
+            return self._attempt(
+                "write", location, lambda: operation(**_address(location), **request)
+            )
+
+        def send(number: int) -> dict[str, Any]:
+            with path.open("rb") as file:
+                file.seek((number - 1) * part_bytes)
+                data = file.read(part_bytes)
+            part = {"UploadId": upload, "PartNumber": number, "Body": data, **_checked(data)}
+            return {"PartNumber": number, "ETag": call(client.upload_part, **part)["ETag"]}
+
+        client, pool = self._client, ThreadPoolExecutor(PARTS_AT_ONCE)
+        upload = call(client.create_multipart_upload)["UploadId"]
+        try:
+            parts = {"Parts": list(pool.map(send, range(1, -(-size // part_bytes) + 1)))}
+            try:
+                call(client.complete_multipart_upload, UploadId=upload, MultipartUpload=parts)
+            except NotFound:  # an earlier attempt may have gone through, with its answer lost
+                if self.describe(location).size != size:
+                    raise
+        except BaseException:
+            pool.shutdown(cancel_futures=True)
+            with suppress(RaycapError):  # or its parts are stored, and paid for, unseen
+                call(client.abort_multipart_upload, UploadId=upload)
+            raise
+        pool.shutdown()
 
     def write(self, location: str, data: bytes, only_if_new: bool) -> None:
         self.put(location, data, **({"IfNoneMatch": "*"} if only_if_new else {}))
 
     def put(self, location: str, data: bytes, **condition: str) -> str:
         """Returns the new ETag, or raises Conflict if the condition does not hold."""
-        request = {**_address(location), "Body": data, **condition}
+        request = {**_address(location), "Body": data, **_checked(data), **condition}
         try:
             return self._attempt("write", location, lambda: self._client.put_object(**request))[
                 "ETag"

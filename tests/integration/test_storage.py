@@ -62,6 +62,44 @@ def test_a_dead_claim_is_taken_over_and_its_owner_can_write_no_more(bucket, monk
         check()
 
 
+def test_a_store_that_ignores_conditions_still_has_one_writer(bucket, monkeypatch, caplog):
+    put = s3.S3.put
+    monkeypatch.setattr(s3.S3, "put", lambda self, location, data, **_: put(self, location, data))
+
+    def claims(_):
+        try:
+            return lease._Lease(s3.shared_s3(), bucket)
+        except InputError:
+            return None
+
+    monkeypatch.setattr(lease, "RENEW_EVERY_S", 1.5)
+    with ThreadPoolExecutor(3) as pool:
+        (owner,) = filter(None, pool.map(claims, range(3)))
+    assert "ignores conditional writes" in caplog.text
+    monkeypatch.setattr(lease, "DEAD_AFTER_S", 0.3)
+    with storage.claim(bucket), pytest.raises(StorageError, match="took over"):
+        owner.renew()
+
+
+def test_a_large_upload_repeats_only_the_part_that_failed(bucket, tmp_path, monkeypatch):
+    from botocore.exceptions import ClientError
+
+    monkeypatch.setattr(s3, "PART_BYTES", 5 << 20)  # the least that S3 takes
+    store, sent, content = s3.S3(), [], os.urandom(11 << 20)
+
+    def watch(request, **_):
+        assert not [name for name in request.headers if "checksum" in name.lower()]
+        sent.append(request.url.partition("partNumber=")[2][:1])
+        if sent[-1] == "3" and sent.count("3") < 3:
+            raise ClientError({"Error": {"Code": "SlowDown"}}, "UploadPart")
+
+    store._client.meta.events.register("before-send.s3", watch)
+    (path := tmp_path / "large").write_bytes(content)
+    store.upload(path, f"{bucket}/large")
+    assert sorted(filter(None, sent)) == ["1", "2", "3", "3", "3"]
+    assert store.read(f"{bucket}/large") == content
+
+
 def test_listings_are_paged(bucket):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: storage.write(f"{bucket}/{n}", b""), range(1005)))

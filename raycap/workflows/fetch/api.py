@@ -35,6 +35,6 @@ def fetch(spec: FetchSpec) -> list[str]:
             locations.append(location := storage.join(folder, name))
             if not storage.exists(location):
                 log.info("Fetching %s", name)
-                download(storage.join(mirror, name) if mirror else url, drafts / f".{name}.part")
-                storage.upload(drafts / f".{name}.part", location)
+                source = storage.join(mirror, name) if mirror else url
+                download(source, drafts / f".{name}.part", location)
     return locations

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import requests
 
+from raycap import storage
 from raycap.errors import InputError, RaycapError, StorageError
 from raycap.progress import progress
 from raycap.retrying import retrying_session
@@ -27,8 +28,8 @@ MAX_FRUITLESS_TRIES = 3
 MEGABYTE = 1 << 20
 
 
-def download(url: str, path: Path) -> None:
-    """Goes on from what `path` holds, if the server's file is still the same one."""
+def download(url: str, path: Path, location: str) -> None:
+    """To `location` by way of `path`. Goes on from what that holds, if the file is the same."""
     session, fruitless = retrying_session(3), 0
     while True:
         before = _size(path)
@@ -45,10 +46,12 @@ def download(url: str, path: Path) -> None:
             time.sleep(fruitless / 2)
         except OSError as error:
             raise StorageError(f"{path}: cannot write ({error.strerror})") from error
-    _stamp_of(path).unlink()
     if not zipfile.is_zipfile(path):
         path.unlink()
+        _stamp_of(path).unlink()
         raise RaycapError(f"{url}: what it gave is not a whole zip")
+    storage.upload(path, location)
+    _stamp_of(path).unlink()  # only now, so that a failed upload costs no second download
 
 
 def _size(path: Path) -> int:
