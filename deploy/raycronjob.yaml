@@ -1,7 +1,7 @@
 # The nightly evaluation. Needs KubeRay 1.6 or later, with its RayCronJob feature gate on.
 # It has not been launched.
 #   kubectl create configmap raycap-specs --from-file=jobs/nightly.yaml
-#   kubectl apply -f deploy/raycronjob.yaml
+#   kubectl apply -f deploy/serviceaccount.yaml -f deploy/raycronjob.yaml
 apiVersion: ray.io/v1
 kind: RayCronJob
 metadata:
@@ -25,6 +25,8 @@ spec:
             containers:
               - name: head
                 image: &image REGISTRY/raycap:0.1.0
+                # Or the image would show it the node's GPUs, which are other pods'.
+                env: &no_gpu [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
                 resources:
                   limits: {cpu: "2", memory: 12Gi}
                 volumeMounts: [{name: specs, mountPath: /specs}]
@@ -40,6 +42,7 @@ spec:
               containers:
                 - name: worker
                   image: *image
+                  env: *no_gpu
                   resources:
                     limits: {cpu: "14", memory: 24Gi}
         - groupName: gpu

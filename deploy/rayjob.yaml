@@ -1,6 +1,6 @@
 # One study on a cluster of its own. Needs KubeRay 1.6 or later. It has not been launched.
 #   kubectl create configmap raycap-specs --from-file=jobs/text_study.yaml
-#   kubectl apply -f deploy/rayjob.yaml
+#   kubectl apply -f deploy/serviceaccount.yaml -f deploy/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -22,6 +22,8 @@ spec:
           containers:
             - name: head
               image: &image REGISTRY/raycap:0.1.0
+              # Or the image would show it the node's GPUs, which are other pods'.
+              env: &no_gpu [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
               resources:
                 limits: {cpu: "2", memory: 12Gi}
               volumeMounts: [{name: specs, mountPath: /specs}]
@@ -37,6 +39,7 @@ spec:
             containers:
               - name: worker
                 image: *image
+                env: *no_gpu
                 resources:
                   limits: {cpu: "14", memory: 24Gi}
       - groupName: gpu

@@ -1,6 +1,6 @@
 # The explorer. Needs KubeRay 1.6 or later, and an image with the `serve` extra. It has not been launched.
 #   kubectl create secret generic raycap-explorer --from-literal=token=$(openssl rand -hex 24)
-#   kubectl apply -f deploy/rayservice.yaml
+#   kubectl apply -f deploy/serviceaccount.yaml -f deploy/rayservice.yaml
 #   kubectl port-forward service/raycap-explorer-serve-svc 8000
 apiVersion: ray.io/v1
 kind: RayService
@@ -27,9 +27,12 @@ spec:
           containers:
             - name: head
               image: &image REGISTRY/raycap:0.1.0
-              env: &token
-                - name: RAYCAP_SERVE_TOKEN
+              env:
+                - &token
+                  name: RAYCAP_SERVE_TOKEN
                   valueFrom: {secretKeyRef: {name: raycap-explorer, key: token}}
+                # Or the image would show it the node's GPUs, which are other pods'.
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}
               resources:
                 limits: {cpu: "2", memory: 12Gi}
               ports:
@@ -51,7 +54,7 @@ spec:
             containers:
               - name: worker
                 image: *image
-                env: *token
+                env: [*token]
                 resources:
                   limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
 ---

@@ -56,6 +56,10 @@ def test_the_pods_are_valid_and_run_the_pinned_versions(name):
         (container,) = pod["spec"]["containers"]
         assert container["image"] == read("cluster.yaml")["docker"]["image"]
         assert container["image"].endswith(f":{raycap.__version__}")
+        account = read("deploy/serviceaccount.yaml")["metadata"]["name"]
+        assert pod["spec"]["serviceAccountName"] == account
+        is_hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container.get("env", [])
+        assert is_hidden != ("nvidia.com/gpu" in container["resources"]["limits"])
 
 
 def test_the_services_config_builds_the_explorer_but_not_without_a_token(monkeypatch, tmp_path):
