@@ -1,5 +1,6 @@
 """How an image is captioned. Apart from the run's spec, so that the engine needs no more."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,7 +36,7 @@ class CaptionSettings:
 
     model: str = DEFAULT_MODEL
     prompt: str | None = None
-    """None: DEFAULT_PROMPT for a chat model, and no prompt for others."""
+    """None: DEFAULT_PROMPT for a chat model, and for others their family's own."""
     max_tokens: int = 40
     beams: int = 1
     tiles: bool = False
@@ -44,3 +45,7 @@ class CaptionSettings:
     """Declared by the user, for a model whose weights raycap cannot see."""
     served_model: str | None = None
     concurrency: int = 8
+    max_pixels: int | None = None
+    """For a model that takes any resolution."""
+    request: Mapping[str, Any] | None = None
+    """Further fields of an endpoint's requests."""

@@ -6,6 +6,8 @@ from dataclasses import fields
 from datetime import date
 from typing import Annotated, Any, Literal
 
+from pydantic import JsonValue
+
 from raycap.options import REQUIRED, Invalid, Options, Parsed, checked, option, positional
 from raycap.settings import DEFAULT_DETECTOR, CaptionSettings, OwnModel, Precision
 
@@ -124,6 +126,9 @@ class ComputeSpec(DeviceSpec):
     """Where a job runs. None of it changes a result."""
 
     address: str | None = option(None, ADDRESS, "RAY")
+    gpu_wait: float = option(
+        60, "How long to wait for a cluster's GPU.", "MINUTES", gt=0, le=10_000
+    )
     gpu_type: str | None = option(None, "Ray's name for the accelerator.", flag=False)
     gpus_per_actor: Annotated[float, _share_or_whole] = option(
         1, "A share of one GPU, or several.", flag=False, gt=0, le=16
@@ -142,12 +147,18 @@ class ModelSpec(Options):
     max_tokens: int = option(CaptionSettings.max_tokens, "The longest caption.", ge=1, le=1024)
     beams: int = option(CaptionSettings.beams, "Beam width; 1 is greedy.", ge=1, le=32)
     tiles: bool = option(CaptionSettings.tiles, "Use the model's tiling.")
+    max_pixels: int | None = option(
+        None, "For models that take any resolution. Default: a megapixel.", ge=1024
+    )
     precision: Precision = option(CaptionSettings.precision, "fp32 or bf16.")
     model_version: Annotated[Parsed[str | None, str | int | None], _version] = option(
         None, "Of an endpoint or a class; allows reuse.", "S"
     )
     served_model: str | None = option(None, "Which of an endpoint's models.", "NAME")
     concurrency: int = option(CaptionSettings.concurrency, "Requests to an endpoint.", ge=1, le=256)
+    request: dict[str, JsonValue] | None = option(
+        None, "Further fields for an endpoint; null leaves one out.", flag=False
+    )
 
     @property
     def caption_settings(self) -> CaptionSettings:

@@ -8,13 +8,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from raycap.captioners.interface import Captioner, Preprocessor
-from raycap.errors import InputError
+from raycap.errors import InputError, RaycapError
 from raycap.seeding import digest
 from raycap.settings import CaptionSettings
 
 # These say which model is meant, and `revision` stands for them.
 NAMING = ("model", "model_version", "served_model", "concurrency")
+# Only some models have these, and they are no part of the others' identity.
+OPTIONAL = ("max_pixels", "request")
+# Work is sized in units of one 512 px tile of 8-bit pixels.
+TILE_BYTES = 512 * 512 * 3
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "pillow", "pillow-heif", "numpy")
+
+
+class PathRejected(RaycapError):
+    """raycap's way of running a model does not give what plain `generate` gives."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,11 @@ class Engine(ABC):
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides the caption of given pixels."""
-        settings = {k: value for k, value in asdict(self.settings).items() if k not in NAMING}
+        settings = {
+            name: value
+            for name, value in asdict(self.settings).items()
+            if name not in NAMING and (value or name not in OPTIONAL)
+        }
         return {"revision": self.revision, **settings}
 
     @property
@@ -45,14 +57,26 @@ class Engine(ABC):
         return False
 
     @property
-    def tiles_per_image(self) -> int:
-        """A typical figure, for sizing blocks of work."""
-        return 13 if self.settings.tiles else 1
+    def path(self) -> str | None:
+        """Which of raycap's ways of running a checkpoint it takes."""
+        return None
+
+    def plain(self) -> "Engine":
+        """The same model by way of plain `generate`, for when its own path is rejected."""
+        return self
+
+    def view_tiles(self, pixels: int, is_small_change: bool = False) -> float:
+        """What one more view of an image with so many pixels adds to a packet."""
+        return 1
 
     @property
-    def tiles_per_packet(self) -> int:
-        """About 36 MB of SmolVLM's tiles, and half a minute's work for two cores."""
+    def tiles_per_packet(self) -> float:
+        """About 36 MB, and half a minute's work of SmolVLM on two cores."""
         return 48
+
+    def memory(self) -> int:
+        """The bytes that its weights take on a CPU, where they are known and many."""
+        return 0
 
     def download(self) -> None:  # noqa: B027
         """Fetches what actors on this machine will need."""

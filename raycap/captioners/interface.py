@@ -45,6 +45,12 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 
 
+class Failure(NamedTuple):
+    cause: str
+    retry: bool
+    """Whether asking again on a later run may help."""
+
+
 @dataclass(frozen=True)
 class Caption:
     text: str
@@ -52,6 +58,12 @@ class Caption:
     truncated: bool
     original_logprobs: tuple[float, ...] | None
     """log p(the original's caption | this view), in nats, by token. A stored one is its sum."""
+    failure: Failure | None = None
+    """Why this view has no caption, though others of its batch do."""
+
+    @classmethod
+    def failed(cls, cause: str, *, retry: bool) -> Caption:
+        return cls("", (), False, None, Failure(cause, retry))
 
     @property
     def original_logprob(self) -> float | None:

@@ -49,6 +49,8 @@ def resolve_engine(settings: CaptionSettings, *, fresh: bool = False) -> Engine:
     name = next(n for n, kind in reversed(CAPTIONERS.parts.items()) if kind.claims(settings.model))
     if settings.served_model and name != "endpoint":
         raise InputError("--served-model goes with an endpoint as --model")
+    if settings.request and name != "endpoint":
+        raise InputError("`request` goes with an endpoint as the model")
     return CAPTIONERS[name].resolve(settings, fresh)
 
 

@@ -18,8 +18,13 @@ LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
 }
+SIMULATED_GPUS = "RAYCAP_SIMULATED_GPUS"
+"""For tests: with 1, a GPU that is only declared to Ray computes on the CPU."""
 # Where the store is, which workers need too. Credentials are never forwarded.
-FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+FORWARDED = (
+    *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION"),
+    SIMULATED_GPUS,
+)
 ANSWER_WITHIN_S = 5
 HOW_TO_GIVE_TOKEN = "set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's"
 OBJECT_STORE_BYTES_PER_CPU = 400 << 20
@@ -121,8 +126,11 @@ def quiet_logs() -> Iterator[None]:
 
 
 @contextmanager
-def data_context() -> Iterator[None]:
-    """Ray Data settings for raycap's graphs, leaving the caller's own as they were."""
+def data_context(stall_s: float = -1) -> Iterator[None]:
+    """Ray Data settings for raycap's graphs, leaving the caller's own as they were.
+
+    A graph that makes no progress for `stall_s` fails; by default it waits for ever.
+    """
     from ray.data import DataContext
 
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -130,7 +138,7 @@ def data_context() -> Iterator[None]:
     context.enable_progress_bars = False
     context.memory_usage_poll_interval_s = None  # a thread and a walk of the page tables a call
     context.print_on_execution_start = False
-    context.execution_no_progress_timeout_s = -1  # GPUs may be long in coming
+    context.execution_no_progress_timeout_s = stall_s
     context.max_consecutive_actor_init_deaths = 5  # a node can be lost while its actor starts
     with DataContext.current(context):
         yield

@@ -4,19 +4,21 @@ import logging
 import os
 import time
 from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import ray
 from ray.data import ActorPoolStrategy
+from ray.data.exceptions import ExecutionTimeoutError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raycap.captioners.engine import has_cuda
-from raycap.errors import InputError, RaycapError, first_line
+from raycap.captioners.engine import PathRejected
+from raycap.errors import RaycapError, first_line
 from raycap.execution.blocks import from_block, to_block
 from raycap.execution.cluster import data_context
-from raycap.execution.pools import Pool, size_pools
+from raycap.execution.gpus import actor_device, uses_gpus, wait_for_gpu, watching_gpus
+from raycap.execution.pools import Pool, remote_pool, size_pools
 from raycap.execution.stage import Ledger, Stage
 from raycap.execution.work import Step, Steps, WorkUnit, completing, decoding
 from raycap.plugins import Parcel
@@ -25,26 +27,11 @@ from raycap.spec import ComputeSpec
 log = logging.getLogger(__name__)
 
 LOG_EVERY_S = 30.0
+MIN_STALL_S = 3600.0  # a new node may have a large model to fetch
 
 
 class GraphLost(RaycapError):
-    """Ray could not recover from a loss. The rows that are left can go through a new graph."""
-
-
-def uses_gpus(spec: ComputeSpec, embedded: bool) -> bool:
-    """Needs a Ray session."""
-    kind = f"accelerator_type:{spec.gpu_type}" if spec.gpu_type else "GPU"
-    resources = ray.cluster_resources()
-    has_gpus = kind in resources and resources.get("GPU", 0) >= spec.gpus_per_actor
-    if spec.device == "gpu" and not has_gpus:
-        wanted = f"{spec.gpu_type} GPU" if spec.gpu_type else "GPU"
-        if embedded:
-            raise InputError(
-                f"device gpu: this machine has no {wanted} to give, and no cluster was named; "
-                "add --device cpu to run here"
-            )
-        log.info("Waiting for a %s to join the cluster", wanted)
-    return spec.device == "gpu" or (spec.device == "auto" and has_gpus)
+    """This graph cannot go on. The rows that are left can go through a new one."""
 
 
 class Graph:
@@ -54,33 +41,42 @@ class Graph:
         self, spec: ComputeSpec, steps: Steps, embedded: bool, on_log: Callable[[list[str]], None]
     ) -> None:
         """`on_log` is given the actors' tracebacks and warnings."""
-        self._on_log = on_log
+        self._on_log, self._rejection = on_log, dict[str, str]()
         self._spec, self._steps, self._embedded = spec, steps, embedded
-        self._use_gpus = steps.needs_gpu and not steps.model_is_remote and uses_gpus(spec, embedded)
+        self._use_gpus = steps.needs_gpu and not steps.remote_requests and uses_gpus(spec, embedded)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         ledger = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Ledger)
         self._ledger: Any = ledger.options(scheduling_strategy=here).remote()
 
     def model_actors(self) -> list[dict[str, Any]]:
         """Where each actor that held the model ran."""
-        return ray.get(self._ledger.actors.remote())
+        return [actor | self._rejection for actor in ray.get(self._ledger.actors.remote())]
 
     def run(self, packets: Iterable[list[Any]]) -> Generator[list[WorkUnit], None, None]:
         spec, steps = self._spec, self._steps
         blocks = [to_block(packet) for packet in packets]
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        may_lack_gpus = self._use_gpus and not self._embedded
+        if may_lack_gpus:
+            wait_for_gpu(spec)
         pools = size_pools(
-            nodes, len(blocks), spec, use_gpus=self._use_gpus, can_grow=not self._embedded
+            [node["Resources"] for node in ray.nodes() if node["Alive"]],
+            len(blocks),
+            spec,
+            use_gpus=self._use_gpus,
+            can_grow=not self._embedded,
+            model_bytes=steps.model_bytes(),
         )
-        # One client, so that its bound on concurrent requests is the whole job's.
-        model_pool = Pool(1) if steps.model_is_remote else pools.caption
+        model_pool = pools.caption
+        if steps.remote_requests:
+            model_pool = remote_pool(steps.remote_requests, len(blocks))
+        with_model = partial(_with_model, steps.model, steps.path, model_pool, self._ledger)
         stages: list[tuple[str, Pool, Callable[[], Step]]] = [
             (steps.first_name, pools.ablate, partial(decoding, steps.prepare)),
-            (steps.name, model_pool, partial(_with_model, steps.model, model_pool, self._ledger)),
+            (steps.name, model_pool, with_model),
         ]
         if steps.score:
             stages.append(("score", pools.score, steps.score))
-        with data_context():
+        with data_context(max(60 * spec.gpu_wait, MIN_STALL_S) if may_lack_gpus else -1):
             dataset = ray.data.from_blocks(blocks)
             del blocks
             for place, (name, pool, build) in enumerate(stages):
@@ -94,6 +90,7 @@ class Graph:
                     batch_size=pool.packets_per_call,
                     num_cpus=pool.cpus,
                     num_gpus=pool.gpus,
+                    memory=pool.memory,
                     compute=ActorPoolStrategy(
                         min_size=1,
                         initial_size=pool.first,
@@ -106,14 +103,19 @@ class Graph:
                 )
         log_due = 0.0
         try:
-            for block in dataset.iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=0
-            ):
-                if time.monotonic() > log_due:
-                    self._pass_log_on()
-                    log_due = time.monotonic() + LOG_EVERY_S
-                yield from_block(block)
-        except ray.exceptions.RayError as error:
+            with watching_gpus(spec) if may_lack_gpus else nullcontext():
+                for block in dataset.iter_batches(
+                    batch_size=None, batch_format="pyarrow", prefetch_batches=0
+                ):
+                    if time.monotonic() > log_due:
+                        self._pass_log_on()
+                        log_due = time.monotonic() + LOG_EVERY_S
+                    yield from_block(block)
+        except PathRejected as rejection:
+            assert steps.fallback
+            self._steps, self._rejection = steps.fallback(), {"why": str(rejection)}
+            raise GraphLost(str(rejection)) from rejection
+        except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
             self._on_log([f"Ray gave up: {error}"])
             raise GraphLost(f"Ray gave up: {first_line(error)}") from error
         finally:
@@ -124,18 +126,9 @@ class Graph:
             self._on_log(ray.get(self._ledger.take_log.remote(), timeout=LOG_EVERY_S))
 
 
-def actor_device() -> str:
-    """Ray shows each actor only the GPUs that it holds, so its own is always "cuda"."""
-    if not ray.get_gpu_ids():
-        return "cpu"
-    if has_cuda():
-        return "cuda"
-    if os.path.exists("/dev/nvidiactl"):
-        raise InputError("torch cannot use the GPU: install its CUDA build, or pass --device cpu")
-    return "cpu"  # a simulated GPU: declared to Ray, but absent from the machine
-
-
-def _with_model(build: Callable[[str, int], Step], pool: Pool, ledger: Any) -> Step:
+def _with_model(
+    build: Callable[[str, int], Step], path: str | None, pool: Pool, ledger: Any
+) -> Step:
     step = build(device := actor_device(), pool.threads)
     where = {
         "node": ray.get_runtime_context().get_node_id(),
@@ -143,6 +136,7 @@ def _with_model(build: Callable[[str, int], Step], pool: Pool, ledger: Any) -> S
         "gpus": [str(gpu) for gpu in ray.get_gpu_ids()],
         "device": device,
         "threads": pool.threads,
+        "path": path,
     }
     ray.get(ledger.register.remote(where))
     return partial(completing, step)

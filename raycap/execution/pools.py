@@ -1,20 +1,24 @@
 """Sizes the actor pools from the cluster, so that all of them fit at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from raycap.spec import ComputeSpec
 
 # More threads than this gain less than another captioner would.
 CPU_CAPTIONER_THREADS = 8
-CPU_CAPTIONER_BYTES = 3 << 30
+# With no node alive, their size is unknown, and any can give this many.
+COLD_THREADS, COLD_ABLATORS = 2, 8
+# Beside the weights: the libraries, the weights' packed copies and a batch.
+WORKING_BYTES = 2 << 30
+# Enough that one actor's pauses, between packets and for encoding, do not idle a server.
+REQUESTS_PER_CLIENT, MAX_CLIENTS = 4, 16
 GPU_CAPTIONER_THREADS = 2
 GPU_PACKETS_PER_CALL = 4
 # The share of a CPU that a light actor reserves.
 TOKEN_CPU = 0.001
-# Feeding GPUs is real work. Just under a core each, so that a node full of ablators still has
-# room for the light actors.
-ABLATOR_CPU = 0.97
+# What a busy thread reserves. Just under a core, so that a full node has room for light actors.
+CORE_SHARE = 0.97
 # Where nodes can join. The cluster's own limit on its workers is the one that usually binds.
 MAX_CAPTIONERS, MAX_ABLATORS, MAX_LIGHT = 64, 512, 14
 
@@ -28,6 +32,7 @@ class Pool:
     gpus: float = 0
     threads: int = 1
     packets_per_call: int = 1
+    memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ def size_pools(
     *,
     use_gpus: bool,
     can_grow: bool,
+    model_bytes: int = 0,
 ) -> Pools:
     """`nodes` holds each live node's Ray resources. `can_grow`: more of them may join."""
     cores = [int(node.get("CPU", 0)) for node in nodes]
@@ -62,18 +68,30 @@ def size_pools(
             most, min(most, max(1, room)), 0, share, GPU_CAPTIONER_THREADS, GPU_PACKETS_PER_CALL
         )
         ablators = capped(max(total, MAX_ABLATORS * can_grow), bounds.ablators)
-        ablate = Pool(ablators, min(ablators, total), ABLATOR_CPU)
+        ablate = Pool(ablators, min(ablators, total), CORE_SHARE)
     else:
-        threads = min(CPU_CAPTIONER_THREADS, max(1, *cores))
+        threads = min(CPU_CAPTIONER_THREADS, max(0, *cores) or COLD_THREADS)
         threads = min([threads, *(count for count in cores if count >= threads / 2)])
+        memories = [int(node.get("memory", 0)) for node in nodes]
+        needed = model_bytes + WORKING_BYTES
         room = sum(
-            min(count // threads, max(1, int(node.get("memory", 0) // CPU_CAPTIONER_BYTES)))
-            for count, node in zip(cores, nodes, strict=True)
+            min(count // threads, max(1, memory // needed))
+            for count, memory in zip(cores, memories, strict=True)
         )
-        most = capped(room, bounds.captioners)
-        # One core short of its threads: the other stages need little, and share that core.
-        caption = Pool(most, min(most, max(1, room)), max(0.5, threads - 1), 0, threads)
-        ablators = capped(min(total, 64), bounds.ablators)
+        most = capped(max(room, MAX_CAPTIONERS * can_grow), bounds.captioners)
+        # Just short of its threads: the other stages need little, and share those cores.
+        caption = Pool(most, min(most, max(1, room)), threads * CORE_SHARE, 0, threads)
+        if can_grow:  # only reservations keep Ray from crowding a node
+            usable = [memory for count, memory in zip(cores, memories, strict=True) if count]
+            caption = replace(caption, memory=min(needed, max(usable, default=needed)))
+        ablators = capped(min(sum(cores) or COLD_ABLATORS, 64), bounds.ablators)
         ablate = Pool(ablators, min(ablators, 2))
     light = capped(min(MAX_LIGHT, 1 + caption.most // 2))
     return Pools(ablate=ablate, caption=caption, score=Pool(light))
+
+
+def remote_pool(requests: int, packets: int) -> Pool:
+    """Clients of an endpoint, whose threads add up to the job's bound on open requests."""
+    most = max(1, min(requests // REQUESTS_PER_CLIENT, MAX_CLIENTS, packets))
+    clients = max(range(1, most + 1), key=lambda count: (requests // count * count, count))
+    return Pool(clients, clients, threads=requests // clients)

@@ -5,6 +5,8 @@ that Ray repeats gives the same rows, whatever became of the first attempt.
 """
 
 import logging
+import os
+import re
 import threading
 import traceback
 from collections import Counter
@@ -24,6 +26,8 @@ from raycap.words import valid_text
 # Attempts that a unit may leave unfinished. After the first, it is tried alone.
 MAX_ATTEMPTS = 4
 MAX_LOG_ENTRIES, MAX_ENTRY_LETTERS = 200, 20_000
+# After one of these, every CUDA call of the process fails. Running out of memory is not one.
+FATAL_CUDA = re.compile(r"CUDA (driver )?error|cuDNN error|CUBLAS_STATUS_|Triton Error \[CUDA\]")
 
 
 class Ledger:
@@ -121,7 +125,7 @@ class Stage:
         ids = [unit.id for unit in units]
         deaths = ray.get(self._ledger.begin.remote(self._name, ids))
         if len(units) == 1 and deaths >= MAX_ATTEMPTS:
-            self._log.send(f"{units[0].id} ended the actor's process, which left no traceback")
+            self._log.send(f"{units[0].id} ended the actor's process each time")
             units[0].fail(f"it crashed the {self._name} actor {deaths} times", retry=True)
             return  # still on the ledger, for when Ray retries the batch
         one_by_one = deaths > 0 and len(units) > 1
@@ -134,6 +138,8 @@ class Stage:
                 raise
             except Exception as error:
                 self._log.send(traceback.format_exc())
+                if FATAL_CUDA.search(str(error)):
+                    os._exit(1)  # Ray starts a new actor, and the ledger counts this attempt
                 one_by_one = len(units) > 1
                 if not one_by_one:
                     cause = f"{type(error).__name__}: {first_line(error)}"

@@ -83,11 +83,17 @@ class Steps:
     packet_cost: float
     download: Callable[[], Any] = lambda: None
     prepare: Callable[[], UnitStep] | None = None
-    """WorkUnit for the CPU stage, after decoding."""
+    """Work for the CPU stage, after decoding."""
     score: Callable[[], Step] | None = None
     first_name: str = "decode"
     packet_bytes: int = PACKET_FILE_BYTES
-    model_is_remote: bool = False
+    remote_requests: int = 0
+    """For a model behind an endpoint, the most requests that the whole job has open."""
+    model_bytes: Callable[[], int] = int
+    """What its weights take on a CPU."""
+    path: str | None = None
+    fallback: Callable[[], Steps] | None = None
+    """For when the model's own path is rejected."""
     needs_gpu: bool = True
     """Whether the model could use one."""
 

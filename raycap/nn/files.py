@@ -18,6 +18,12 @@ from raycap.storage.cache import cache_folder
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS_FILES = ["*.safetensors"]
 LEGACY_WEIGHTS_FILES = ["pytorch_model*.bin", "adapter_model.bin"]
+# Where processors keep further parts. Other folders hold exports and earlier checkpoints.
+SUBFOLDER_FILES = [
+    f"{folder}/{name}"
+    for folder in ("*tokenizer", "*processor", "additional_chat_templates")
+    for name in SETTINGS_FILES
+]
 ALL_FILES = SETTINGS_FILES + WEIGHTS_FILES + LEGACY_WEIGHTS_FILES
 
 
@@ -28,10 +34,10 @@ def fetch(model: str, *, weights: bool) -> Path:
 
     name, _, revision = model.partition("@")
 
-    def download(patterns: list[str]) -> Path:
+    def download(patterns: list[str], ignored: str = "*/*") -> Path:
         with disable_progress_bars():
             found = snapshot_download(
-                name, revision=revision or None, allow_patterns=patterns, ignore_patterns=["*/*"]
+                name, revision=revision or None, allow_patterns=patterns, ignore_patterns=ignored
             )
         return Path(found)
 
@@ -39,6 +45,9 @@ def fetch(model: str, *, weights: bool) -> Path:
         folder = download(SETTINGS_FILES + (WEIGHTS_FILES if weights else []))
         if weights and not any(folder.glob("*.safetensors")):
             download(LEGACY_WEIGHTS_FILES)
+        if not weights:
+            revision = folder.name
+            download(SUBFOLDER_FILES, ignored="*/*/*")
     except Exception as error:  # the hub client raises HTTP, OS and validation errors alike
         raise InputError(
             f"model {model}: not a folder, and the hub did not serve it ({first_line(error)})"
@@ -117,15 +126,17 @@ class ModelFiles:
             wanted = [e.name for e in self.entries or () if _fits(e.name, patterns)]
             if missing := [name for name in wanted if not (folder / name).exists()]:
                 for name in missing:
-                    storage.copy_to_disk(storage.join(self.name, name), folder / f".{name}")
+                    (folder / name).parent.mkdir(exist_ok=True)
+                    storage.copy_to_disk(storage.join(self.name, name), folder / f"{name}.part")
                 self.refuse_if_changed()
                 for name in missing:
-                    (folder / f".{name}").replace(folder / name)
+                    (folder / f"{name}.part").replace(folder / name)
         return folder
 
 
 def _fits(name: str, patterns: list[str]) -> bool:
-    return "/" not in name and any(fnmatch(name, pattern) for pattern in patterns)
+    by_depth = {0: patterns, 1: SUBFOLDER_FILES}
+    return any(fnmatch(name, pattern) for pattern in by_depth.get(name.count("/"), ()))
 
 
 def _listed(location: str) -> tuple[storage.Entry, ...]:

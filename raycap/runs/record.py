@@ -68,7 +68,7 @@ def differences(stored: Record, asked: Record) -> list[str]:
         changed = sorted(name for name in old | new if old.get(name) != new.get(name))
         return [f"{name} was {old.get(name)!r}, now {new.get(name)!r}" for name in changed]
     old, new = (record["spec"] | record["model"] for record in (stored, asked))
-    fixed = ["images", "seed", *(name for name in asked["model"] if name != "name")]
+    fixed = ["images", "seed", *(n for n in stored["model"] | asked["model"] if n != "name")]
     fixed += [name for name in ANNOTATION_FILES if old[name] is not None]
     changed = [name for name in fixed if not _is_same(name, old, new)]
     if (new["limit"] or math.inf) < min(old["limit"] or math.inf, stored["images"]):
@@ -76,7 +76,7 @@ def differences(stored: Record, asked: Record) -> list[str]:
     changed += [name for name in ("holds", "lacks") if not set(new[name]) <= set(old[name])]
     if new["categories"] and not set(new["categories"]) >= set(old["categories"] or ["all"]):
         changed.append("categories")
-    found = [f"{name} was {old[name]!r}, now {new[name]!r}" for name in changed]
+    found = [f"{name} was {old.get(name)!r}, now {new.get(name)!r}" for name in changed]
     if dropped := [name for name in stored["ablations"] if name not in asked["ablations"]]:
         found.append(f"ablations no longer asked for: {', '.join(dropped):.200}")
     return found
@@ -84,7 +84,7 @@ def differences(stored: Record, asked: Record) -> list[str]:
 
 def _is_same(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
     """A file inside the run's folder moves with it."""
-    before, now = old[name], new[name]
+    before, now = old.get(name), new.get(name)
     if isinstance(before, str) and before.startswith(f"{old['out']}/"):
         return now in (before, new["out"] + before.removeprefix(old["out"]))
     return before == now

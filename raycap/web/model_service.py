@@ -28,7 +28,11 @@ class ModelService:
         self._detector_name, self._where = detector, (device, threads)
         self._loaded = Session(engine, device, threads) if isinstance(engine, LocalEngine) else None
         self._preprocessor = self._loaded.preprocessor if self._loaded else engine.preprocessor()
-        self._captioner = self._loaded.captioner if self._loaded else engine.captioner(*self._where)
+        self._captioner = (
+            self._loaded.captioner
+            if self._loaded
+            else engine.captioner(device, None if engine.is_remote else threads)
+        )
 
     def captions(self, families: Sequence[Sequence[Pixels]]) -> list[list[str]]:
         """Each family is a photo and then any variants of it."""
@@ -36,8 +40,10 @@ class ModelService:
         for original, *variants in families:
             view, view_of = self._preprocessor.prepare(original)
             requests.append(Request(view, list(map(view_of, variants))))
-        replies = self._captioner.caption(requests)
-        return [[found.text for found in (r.original, *r.variants)] for r in replies]
+        found = [(r.original, *r.variants) for r in self._captioner.caption(requests)]
+        for failure in filter(None, (one.failure for family in found for one in family)):
+            raise InputError(f"There is no caption: {failure.cause}")
+        return [[caption.text for caption in family] for family in found]
 
     def regions(self, pixels: Pixels) -> tuple[list[Detection], list[Line]]:
         """The most confident object of each label, and the text."""

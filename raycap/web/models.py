@@ -9,7 +9,7 @@ from ray import serve
 
 from raycap.captioners.engine import Engine
 from raycap.errors import RaycapError
-from raycap.execution.graph import actor_device
+from raycap.execution.gpus import actor_device
 from raycap.plugins import Parcel
 from raycap.schema import Pixels
 from raycap.web.model_service import ModelService

@@ -31,7 +31,7 @@ def serve(spec: ServeSpec) -> None:
 
     from ray import serve as ray_serve
 
-    from raycap.execution.graph import uses_gpus
+    from raycap.execution.gpus import uses_gpus
     from raycap.web.deployments import UNLOGGED, application
 
     quiet = logging.getLogger("ray.serve")

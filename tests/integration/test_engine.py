@@ -184,6 +184,7 @@ def test_each_distinct_tile_is_encoded_once(tiled, monkeypatch):
     from raycap.nn.vision_tower import VisionTower
 
     engine, requests = tiled
+    engine.captioner()  # which proves itself, on tiles of its own
     seen, encode = [], VisionTower.__call__
     monkeypatch.setattr(VisionTower, "__call__", lambda s, t: seen.append(len(t)) or encode(s, t))
     engine.captioner().caption(requests)
@@ -322,7 +323,8 @@ def test_missing_weights_are_not_filled_with_random_ones(tmp_path):
 
 
 def test_the_engine_imports_without_ray():
-    modules = ", ".join(f"raycap.models.{name}" for name in ("pretrained", "smolvlm", "generic"))
+    names = ("hf.engine", "hf.generic", "hf.proof", "smolvlm.model")
+    modules = ", ".join(f"raycap.captioners.{name}" for name in names)
     script = f"import sys, {modules}; print('ray' in sys.modules or 'raycap.spec' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 

@@ -57,6 +57,20 @@ class Fragile(DigestCaptioner):
         return super().caption(requests)
 
 
+@dataclass(frozen=True)
+class Poisoned(DigestCaptioner):
+    """The first process to use it gets a CUDA error, and then one for every call."""
+
+    marker: str = ""
+
+    def caption(self, requests):
+        if not (marker := Path(self.marker)).exists():
+            marker.write_text(str(os.getpid()))
+        if marker.read_text() == str(os.getpid()):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return super().caption(requests)
+
+
 def captions_made(tmp_path, options, **more):
     log = tmp_path / "captions.log"
     log.write_text("")
@@ -200,6 +214,13 @@ def test_bad_images_become_error_rows_and_their_mates_are_kept(tmp_path):
     with pytest.raises(TooManyFailures, match="2 of 8"):  # the crashes might have been passing
         run_trivial(options)
     assert stored_rows(options["out"])["status"].tolist() == ["error"] * 2 + ["ok"] * 6
+
+
+def test_an_actor_with_a_fatal_cuda_error_is_replaced(tmp_path):
+    engine = {"inner": Poisoned(marker=str(tmp_path / "first"))}
+    result = run_trivial(write_dataset(tmp_path, 2), engine)
+    assert result.summary["rows"]["error"] == 0 < result.summary["rows"]["ok"]
+    assert "illegal memory access" in Path(result.out, "actors.log").read_text()
 
 
 def test_a_run_from_s3_to_s3_equals_the_local_one_through_faults(tmp_path, bucket, s3_proxy):

@@ -27,6 +27,7 @@ def stay_on_loopback(home):
         RAY_USAGE_STATS_ENABLED="0",
         RAY_DATA_USAGE_DISABLED="1",
         RAY_USAGE_STATS_REPORT_URL="file:///dev/null",
+        RAYCAP_SIMULATED_GPUS="1",
         HF_HUB_DISABLE_TELEMETRY="1",
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}",

@@ -50,7 +50,8 @@ def _square(vision):
 SQUARE = _square(VISION)
 
 
-def _tokenizer(extra=(), framed=False):
+def _tokenizer(extra=(), framed=False, **named):
+    """`named` are special tokens that become its attributes, such as `image_token`."""
     vocabulary = {word: index for index, word in enumerate([*SPECIAL.values(), *WORDS])}
     core = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -61,6 +62,7 @@ def _tokenizer(extra=(), framed=False):
         tokenizer_object=core,
         sep_token="</s>",
         model_input_names=["input_ids", "attention_mask"],
+        extra_special_tokens=named,
         **SPECIAL,
     )
     tokenizer.add_tokens(list(extra), special_tokens=True)
@@ -137,7 +139,253 @@ def vit_gpt2(text=TINY_GPT2, vision=VISION):
     return model, [tf.ViTImageProcessorPil(size=_square(vision)), tokenizer]
 
 
+class _NoVideo:
+    """Stands in for a video processor, which cannot be made without torchvision."""
+
+    num_frames = fps = _auto_class = None
+    model_input_names = ()
+
+
+def _with_video(kind, images, tokenizer, **options):
+    """It saves a video processor's config, as the real checkpoints have one."""
+
+    class Processor(kind):
+        def check_argument_for_proper_class(self, *_):
+            pass
+
+        def to_dict(self):
+            video = {"video_processor_type": kind.__name__.replace("Processor", "VideoProcessor")}
+            return super().to_dict() | {"video_processor": video}
+
+    Processor.__name__ = kind.__name__
+    return Processor(images, tokenizer, _NoVideo(), **options)
+
+
+def _never_writes_markers(model):
+    head = model.get_output_embeddings().weight.data
+    head[len(SPECIAL) + len(WORDS) :] = 0
+    return model
+
+
+def _text(tokenizer, **more):
+    return SIZE | IDS | {"vocab_size": len(tokenizer), "num_key_value_heads": 2} | more
+
+
+def _qwen(family, processor, vision, text):
+    markers = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
+    tokenizer = _tokenizer(markers)
+    names = ("vision_start_token_id", "image_token_id", "vision_end_token_id", "video_token_id")
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+    vision = {"depth": 2, "num_heads": 4, "patch_size": 8, "initializer_range": 0.25} | vision
+    config = getattr(tf, f"{family}Config")(
+        text_config=_text(tokenizer, **{"rope_parameters": rope} | text),
+        vision_config=vision,
+        tie_word_embeddings=False,
+        **dict(zip(names, tokenizer.convert_tokens_to_ids(markers), strict=True)),
+    )
+    size = {"shortest_edge": 16 * 16, "longest_edge": 4096 * 4096}
+    images = tf.Qwen2VLImageProcessorPil(size=size, patch_size=vision["patch_size"])
+    template = TEMPLATE.replace("<image>", "".join(markers[:3]))
+    model = getattr(tf, f"{family}ForConditionalGeneration")(config)
+    return _never_writes_markers(model), [
+        _with_video(processor, images, tokenizer, chat_template=template)
+    ]
+
+
+QWEN_VISION = {"hidden_size": 32, "intermediate_size": 48, "out_hidden_size": 32}
+
+
+def qwen2_vl(vision=None, text=None):
+    vision = vision or {"embed_dim": 32, "hidden_size": 32}
+    return _qwen("Qwen2VL", tf.Qwen2VLProcessor, vision, text or {})
+
+
+def _qwen2_5_vl():
+    vision = QWEN_VISION | {"window_size": 32, "fullatt_block_indexes": [1]}
+    return _qwen("Qwen2_5_VL", tf.Qwen2_5_VLProcessor, vision, {})
+
+
+def _qwen3_vl():
+    vision = QWEN_VISION | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0]}
+    return _qwen("Qwen3VL", tf.Qwen3VLProcessor, vision, {"head_dim": 8})
+
+
+def _qwen3_5():
+    text = {"head_dim": 32, "layer_types": ["linear_attention", "full_attention"]}
+    text |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
+    text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    vision = QWEN_VISION | {"num_position_embeddings": 16}
+    return _qwen("Qwen3_5", tf.Qwen3VLProcessor, vision, text)
+
+
+GRIDS = {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64]]}
+
+
+def _llava_next():
+    tokenizer = _tokenizer(["<image>"])
+    config = tf.LlavaNextConfig(
+        vision_config=tf.CLIPVisionConfig(**VISION),
+        text_config=_llama(tokenizer),
+        image_token_index=len(tokenizer) - 1,
+        **GRIDS,
+    )
+    images = tf.LlavaNextImageProcessorPil(size={"shortest_edge": 32}, crop_size=SQUARE, **GRIDS)
+    processor = tf.LlavaNextProcessor(
+        images, tokenizer, 8, "default", TEMPLATE, num_additional_image_tokens=1
+    )
+    return _never_writes_markers(tf.LlavaNextForConditionalGeneration(config)), [processor]
+
+
+def _llava_onevision():
+    tokenizer = _tokenizer(["<image>", "<video>"])
+    config = tf.LlavaOnevisionConfig(
+        vision_config=tf.SiglipVisionConfig(**VISION),
+        text_config=tf.Qwen2Config(**_text(tokenizer)),
+        image_token_index=len(tokenizer) - 2,
+        video_token_index=len(tokenizer) - 1,
+        **GRIDS,
+    )
+    processor = _with_video(
+        tf.LlavaOnevisionProcessor,
+        tf.LlavaOnevisionImageProcessorPil(size=SQUARE, **GRIDS),
+        tokenizer,
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=TEMPLATE,
+    )
+    return _never_writes_markers(tf.LlavaOnevisionForConditionalGeneration(config)), [processor]
+
+
+def _internvl():
+    tokenizer = _tokenizer(
+        start_image_token="<img>",
+        end_image_token="</img>",
+        context_image_token="<IMG_CONTEXT>",
+        video_token="<video>",
+    )
+    config = tf.InternVLConfig(
+        vision_config=VISION,
+        text_config=tf.Qwen2Config(**_text(tokenizer)),
+        image_token_id=tokenizer.context_image_token_id,
+        image_seq_length=4,
+        tie_word_embeddings=False,
+    )
+    processor = _with_video(
+        tf.InternVLProcessor,
+        tf.GotOcr2ImageProcessorPil(size=SQUARE, max_patches=4),
+        tokenizer,
+        image_seq_length=4,
+        chat_template=TEMPLATE.replace("<image>", "<IMG_CONTEXT>"),
+    )
+    return _never_writes_markers(tf.InternVLForConditionalGeneration(config)), [processor]
+
+
+def _smolvlm2():
+    tokenizer = _tokenizer(["<image>", *IDEFICS_TOKENS])
+    images = tf.SmolVLMImageProcessorPil(
+        size={"longest_edge": 96}, max_image_size={"longest_edge": 32}
+    )
+    config = tf.SmolVLMConfig(
+        vision_config=VISION,
+        text_config=_llama(tokenizer).to_dict(),
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    processor = _with_video(
+        tf.SmolVLMProcessor, images, tokenizer, image_seq_len=4, chat_template=TEMPLATE
+    )
+    return _never_writes_markers(tf.SmolVLMForConditionalGeneration(config)), [processor]
+
+
+def _paligemma():
+    tokenizer = _tokenizer(["caption", "en"], image_token="<image>")
+    images = tf.SiglipImageProcessorPil(size=SQUARE, image_seq_length=16)
+    images.image_seq_length = 16
+    processor = tf.PaliGemmaProcessor(images, tokenizer)
+    config = tf.PaliGemmaConfig(
+        vision_config=tf.SiglipVisionConfig(**VISION, vision_use_head=False),
+        text_config=tf.GemmaConfig(**_text(tokenizer, head_dim=8)),
+        image_token_index=tokenizer.image_token_id,
+        projection_dim=32,
+        hidden_size=32,
+        tie_word_embeddings=False,
+    )
+    return _never_writes_markers(tf.PaliGemmaForConditionalGeneration(config)), [processor]
+
+
+def _gemma3():
+    tokenizer = _tokenizer(boi_token="<boi>", eoi_token="<eoi>", image_token="<soft>")
+    layers = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16}
+    config = tf.Gemma3Config(
+        vision_config=VISION,
+        text_config=_text(tokenizer, head_dim=8, **layers),
+        mm_tokens_per_image=4,
+        boi_token_index=tokenizer.boi_token_id,
+        eoi_token_index=tokenizer.eoi_token_id,
+        image_token_index=tokenizer.image_token_id,
+        tie_word_embeddings=False,
+    )
+    model = tf.Gemma3ForConditionalGeneration(config)
+    model.model.multi_modal_projector.mm_input_projection_weight.data.normal_(0, 0.25)
+    template = TEMPLATE.replace("<image>", "<boi>")
+    processor = tf.Gemma3Processor(tf.Gemma3ImageProcessorPil(size=SQUARE), tokenizer, template, 4)
+    return _never_writes_markers(model), [processor]
+
+
+def _florence2():
+    tokenizer = _tokenizer(["What", "describe"], image_token="<image>")
+    images = tf.CLIPImageProcessorPil(size={"height": 64, "width": 64}, do_center_crop=False)
+    images.image_seq_length = 5
+    vision = {"embed_dim": [8, 8, 16, 16], "depths": [1] * 4, "projection_dim": 32}
+    vision |= {"num_heads": [2] * 4, "num_groups": [2] * 4, "initializer_range": 0.25}
+    text = {"vocab_size": len(tokenizer), "d_model": 32, "init_std": 0.5} | IDS
+    for side in ("encoder", "decoder"):
+        text |= {f"{side}_layers": 1, f"{side}_attention_heads": 4, f"{side}_ffn_dim": 48}
+    config = tf.Florence2Config(
+        text_config=tf.BartConfig(**text),
+        vision_config=vision,
+        image_token_id=tokenizer.image_token_id,
+        tie_word_embeddings=True,
+    )
+    model = tf.Florence2ForConditionalGeneration(config)
+    model.generation_config.update(decoder_start_token_id=2, forced_bos_token_id=1, **IDS)
+    return model, [tf.Florence2Processor(images, tokenizer)]
+
+
+def _with_qformer(family, *qformer_tokenizer):
+    tokenizer = _tokenizer(["short", "description", "<image>"])
+    text = {"hidden_size": 32, "word_embed_proj_dim": 32, "ffn_dim": 48, "init_std": 0.25}
+    text |= {"num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": len(tokenizer)}
+    config = getattr(tf, f"{family}Config")(
+        vision_config=VISION,
+        qformer_config=SIZE | {"vocab_size": 32},
+        text_config=tf.OPTConfig(**text, **IDS),
+        num_query_tokens=4,
+        image_token_index=len(tokenizer) - 1,
+        initializer_range=0.25,
+    )
+    model = getattr(tf, f"{family}ForConditionalGeneration")(config)
+    images = tf.BlipImageProcessorPil(size=SQUARE)
+    processor = getattr(tf, f"{family}Processor")(
+        images, tokenizer, *qformer_tokenizer, num_query_tokens=4
+    )
+    return model, [processor]
+
+
 FAMILIES = {
+    "qwen2-vl": qwen2_vl,
+    "qwen2.5-vl": _qwen2_5_vl,
+    "qwen3-vl": _qwen3_vl,
+    "qwen3.5": _qwen3_5,
+    "llava-next": _llava_next,
+    "llava-onevision": _llava_onevision,
+    "internvl": _internvl,
+    "smolvlm2": _smolvlm2,
+    "paligemma": _paligemma,
+    "gemma3": _gemma3,
+    "florence2": _florence2,
+    "blip-2": lambda: _with_qformer("Blip2"),
+    "instructblip": lambda: _with_qformer("InstructBlip", _tokenizer(["A", ":", "image"], True)),
     "idefics3": idefics3,
     "llava": _llava,
     "blip": blip,

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 from PIL import Image
 
 from raycap.captioners.checkpoint import Checkpoint
+from raycap.captioners.engine import TILE_BYTES, PathRejected, captioning_code, has_cuda
+from raycap.captioners.hf import memory
 from raycap.captioners.interface import Captioner, Preprocessor
 from raycap.captioners.local_engine import LocalEngine
 from raycap.captioners.smolvlm.support import has_tuned_path
@@ -17,17 +21,23 @@ from raycap.captioners.smolvlm.tiler import Tiler
 from raycap.errors import InputError, first_line, missing_extra
 from raycap.nn.files import ModelFiles
 from raycap.seeding import digest
-from raycap.settings import DEFAULT_PROMPT, CaptionSettings
+from raycap.settings import CaptionSettings
+from raycap.storage.cache import recall, remember, remembered
 
 if TYPE_CHECKING:
+    from raycap.captioners.decoding.search import Stop
     from raycap.captioners.decoding.stepwise import Local
     from raycap.captioners.prompting import Prompter
+
+# Of a photo with the tuned path's tiling, and the share of them that hiding its text changes.
+TYPICAL_TILES, SMALL_CHANGE = 13, 1 / 3
 
 
 @dataclass(frozen=True)
 class PretrainedEngine(LocalEngine):
     checkpoint: Checkpoint
     adapter: ModelFiles | None = None
+    is_plain: bool = False
 
     @classmethod
     def resolve(cls, settings: CaptionSettings, files: ModelFiles, fresh: bool) -> PretrainedEngine:
@@ -45,18 +55,56 @@ class PretrainedEngine(LocalEngine):
             raise InputError(f"--tiles: model {settings.model} has no tiling to turn on")
         if settings.prompt and not checkpoint.takes_prompt:
             raise InputError(f"--prompt: model {settings.model} takes no prompt")
-        if settings.prompt is None:
-            prompt = DEFAULT_PROMPT if checkpoint.is_chat and checkpoint.takes_prompt else ""
-            settings = replace(settings, prompt=prompt)
+        if settings.max_pixels and not checkpoint.default_max_pixels:
+            raise InputError(f"--max-pixels: model {settings.model} sets its own resolution")
+        settings = replace(
+            settings,
+            prompt=checkpoint.default_prompt if settings.prompt is None else settings.prompt,
+            max_pixels=settings.max_pixels or checkpoint.default_max_pixels,
+        )
         return cls(settings, revision, files, checkpoint, adapter)
 
     @property
     def takes_questions(self) -> bool:
-        return self.checkpoint.is_chat and self.checkpoint.takes_prompt
+        return self.checkpoint.is_chat
 
     @property
     def is_tuned(self) -> bool:
-        return has_tuned_path(self.checkpoint)
+        return not self.is_plain and has_tuned_path(self.checkpoint)
+
+    @property
+    def path(self) -> str:
+        if self.is_plain:
+            return "generate"
+        return "tuned" if self.is_tuned else "stepwise"
+
+    def plain(self) -> PretrainedEngine:
+        return replace(self, is_plain=True)
+
+    def view_tiles(self, pixels: int, is_small_change: bool = False) -> float:
+        if self.is_tuned:
+            side = self.checkpoint.image_config["max_image_size"]["longest_edge"]
+            tiles = TYPICAL_TILES * (SMALL_CHANGE if is_small_change else 1)
+            return max(1, 3 * side**2 / TILE_BYTES) * (tiles if self.settings.tiles else 1)
+        share = min(1, pixels / self.settings.max_pixels) if self.settings.max_pixels else 1
+        return max(1, share * self._largest_view_bytes / TILE_BYTES)
+
+    @cached_property
+    def _largest_view_bytes(self) -> int:
+        def measure() -> int:
+            view, _ = self.preprocessor().prepare(np.zeros((3000, 4000, 3), np.uint8))
+            return sum(part.array.nbytes for part in view.parts.values())
+
+        return remembered("views", digest(self.identity, captioning_code()), measure)
+
+    def memory(self) -> int:
+        weights = memory.count_weights(self.checkpoint)
+        return weights * memory.BYTES_PER_WEIGHT[self.settings.precision]
+
+    def download(self) -> None:
+        if self.memory() > memory.machine_memory():
+            self._refuse_if_too_large("cuda" if has_cuda() else "cpu")
+        super().download()
 
     @property
     def views_at_once(self) -> int:
@@ -78,25 +126,75 @@ class PretrainedEngine(LocalEngine):
         return ProcessorInputs(self._prompter())
 
     def local(self, device: str = "cpu", threads: int | None = None) -> Local:
-        import torch
-
+        """Raises PathRejected unless this path has matched plain `generate` on such a device."""
         from raycap.captioners.decoding.search import Stop
-        from raycap.captioners.hf.generic import Generic
-        from raycap.captioners.smolvlm.model import SmolVLM
+        from raycap.captioners.hf import proof
+        from raycap.captioners.hf.generic import ProcessorInputs
+        from raycap.captioners.hf.plain import Plain
         from raycap.nn.devices import use_threads
 
         use_threads(threads)
-        # The tuned path keeps to one device. Other models are spread over the actor's GPUs.
-        spread = device == "cuda" and torch.cuda.device_count() > 1 and not self.is_tuned
-        model = self._load(spread) if spread else self._load(spread).to(device)
+        key = digest(self.identity, proof.device_type(device), captioning_code())
+        if (fault := recall("proofs", key)) and not self.is_plain:
+            raise self._rejection(fault)
+        prompter, model = self._prompter(), self._load(device)
         stop = Stop(_end_tokens(model), self.settings.max_tokens)
+        plain = Plain(model, prompter, stop, self.settings.beams)
+        if self.is_plain:
+            return plain
+        if fault is not None:
+            return self._sped_up(model, prompter, stop)
+        try:  # first, since speeding the model up changes it
+            expected = proof.probe(plain, ProcessorInputs(prompter))
+        except Exception as error:
+            raise InputError(
+                f"model {self.settings.model}: transformers cannot caption with it and the prompt "
+                f"{self.settings.prompt!r:.80} ({first_line(error):.200})"
+            ) from error
+        precision = self.settings.precision
+        try:
+            ours = self._sped_up(model, prompter, stop)
+            known = expected[0] if precision == "fast" else None
+            found = proof.probe(self._decoder(ours), self.preprocessor(), known)
+            fault = proof.difference(found, expected, precision)
+        except Exception as error:  # whatever an untested family or release does
+            fault = f"{type(error).__name__}: {first_line(error):.200}"
+        if "out of memory" not in fault:  # which may be another process's doing
+            remember("proofs", key, fault)
+        if fault:
+            raise self._rejection(fault)
+        return ours
+
+    def _rejection(self, fault: str) -> PathRejected:
+        return PathRejected(
+            f"raycap's {self.path} path does not match transformers for this model ({fault}), "
+            "so the slower plain `generate` is used"
+        )
+
+    def _sped_up(self, model: Any, prompter: Prompter, stop: Stop) -> Local:
+        from raycap.captioners.hf.generic import Generic
+        from raycap.captioners.smolvlm.model import SmolVLM
+
         if self.is_tuned:
-            return SmolVLM(model, self._prompter(), self.preprocessor(), stop)
-        return Generic(model, self._prompter(), stop)
+            return SmolVLM(model, prompter, self.preprocessor(), stop)
+        return Generic(model, prompter, stop)
 
     def _decoder(self, model: Local) -> Captioner:
         has_drafts = self.is_tuned and self.settings.beams == 1
-        return cast(Captioner, model) if has_drafts else super()._decoder(model)
+        return cast(Captioner, model) if has_drafts or self.is_plain else super()._decoder(model)
+
+    def _gpus(self) -> int:
+        """The tuned path keeps to one. Other models are spread over all that the actor has."""
+        import torch
+
+        return 1 if self.is_tuned else torch.cuda.device_count()
+
+    def _refuse_if_too_large(self, device: str) -> None:
+        room, where = memory.machine_memory(), "this machine"
+        if device == "cuda":
+            room, where = memory.free_gpu_memory(self._gpus()), "the GPU"
+        weights, settings = memory.count_weights(self.checkpoint), self.settings
+        memory.refuse_if_too_large(settings.model, weights, settings.precision, room, where)
 
     def _prompter(self) -> Prompter:
         from raycap.captioners.prompting import Prompter
@@ -111,12 +209,14 @@ class PretrainedEngine(LocalEngine):
                 f"model {self.settings.model}: its processor or --prompt is unusable ({cause})"
             ) from error
 
-    def _load(self, spread: bool) -> Any:
+    def _load(self, device: str) -> Any:
         import torch
         from transformers import AutoModelForImageTextToText
 
         from raycap.nn.loading import from_pretrained
 
+        self._refuse_if_too_large(device)
+        spread = device == "cuda" and self._gpus() > 1
         if spread and not find_spec("accelerate"):
             raise missing_extra("a model on several GPUs", "peft")
         dtype = torch.float32 if self.settings.precision == "exact" else torch.bfloat16
@@ -131,7 +231,7 @@ class PretrainedEngine(LocalEngine):
             for weight in model.parameters():
                 weight.data = weight.data.clone()
             self.files.refuse_if_changed()
-        return model.eval()
+        return model.eval() if spread else model.eval().to(device)
 
 
 def _merged(model: Any, adapter: ModelFiles) -> Any:
@@ -151,5 +251,7 @@ def _merged(model: Any, adapter: ModelFiles) -> Any:
 def _end_tokens(model: Any) -> frozenset[int]:
     if model.config.model_type == "blip":  # its `generate` ends on the separator, whatever is set
         return frozenset([model.config.text_config.sep_token_id])
-    ends = model.generation_config.eos_token_id
+    # BLIP-2 and InstructBLIP hand the writing to their language model.
+    is_delegated = model.config.model_type in ("blip-2", "instructblip")
+    ends = (model.language_model if is_delegated else model).generation_config.eos_token_id
     return frozenset([ends] if isinstance(ends, int) else ends or [])

@@ -6,7 +6,7 @@ All use of transformers' private names is here.
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ class ProcessorInputs(WholeImages):
         return View({name: Part.of(t.numpy()) for name, t in inputs.items()}, size_of(pixels))
 
 
+def as_inputs(arrays: Mapping[str, np.ndarray], model: Any) -> dict[str, Tensor]:
+    inputs = {name: to_device(array, model.device) for name, array in arrays.items()}
+    return {n: t.to(model.dtype) if t.is_floating_point() else t for n, t in inputs.items()}
+
+
 class Generic:
     def __init__(self, model: Any, prompter: Prompter, stop: Stop) -> None:
         self._model, self._prompter, self.stop = speed_up(model), prompter, stop
@@ -51,13 +56,9 @@ class Generic:
         return ask
 
     def _begin(self, arrays: dict[str, np.ndarray]) -> tuple[Stepper, Tensor]:
-        inputs = {name: to_device(array, self._model.device) for name, array in arrays.items()}
-        inputs = {
-            n: t.to(self._model.dtype) if t.is_floating_point() else t for n, t in inputs.items()
-        }
         # `generate` knows each family's start tokens, masks and cache. It hands them to `_open`.
         return self._model.generate(
-            **inputs,
+            **as_inputs(arrays, self._model),
             max_new_tokens=self.stop.max_tokens,
             do_sample=False,
             num_beams=1,

@@ -25,9 +25,9 @@ class TrainedEngine(LocalEngine):
     def resolve(cls, settings: CaptionSettings, files: ModelFiles, design: Design) -> TrainedEngine:
         if design.model_type != CAPTIONER:
             raise InputError(f"model {settings.model}: a region model goes with `raycap ground`")
-        for name in ("prompt", "tiles"):
+        for name in ("prompt", "tiles", "max_pixels"):
             if getattr(settings, name):
-                raise InputError(f"--{name}: model {settings.model} takes none")
+                raise InputError(f"--{name.replace('_', '-')}: model {settings.model} takes none")
         return cls(replace(settings, prompt=""), files.revision, files, design)
 
     @property

@@ -19,7 +19,7 @@ def has_tuned_path(checkpoint: Checkpoint) -> bool:
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
     steps = ("do_resize", "do_rescale", "do_normalize")
     return (
-        checkpoint.config.get("model_type") == "idefics3"
+        checkpoint.config.get("model_type") in ("idefics3", "smolvlm")
         and text.get("model_type", "llama") == "llama"
         and text.get("hidden_act", "silu") == "silu"
         and rope.get("rope_type", "default") in ("default", "llama3")

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raycap.captioners.local_engine import LocalEngine
+from raycap.captioners.session import Session
 from raycap.execution.work import Step, WorkUnit, one_by_one
 from raycap.runs.keys import file_key
 from raycap.schema import ImageRecord, Row, job_schema
@@ -85,7 +86,7 @@ def story_step(
 ) -> Step:
     from raycap.workflows.story.storyteller import Storyteller
 
-    model = engine.local(device, threads)
+    model = Session(engine, device, threads).model
 
     def work(unit: WorkUnit) -> None:
         readable = [n for n, photo in enumerate(unit.inputs) if photo is not None]

@@ -121,7 +121,7 @@ def _change(
     spec: RunSpec, engine: Engine, plan: Plan, stored: Stored, on_log: Callable[[list[str]], None]
 ) -> str | None:
     """How the model now differs from the one that made `stored`, if by more than its noise."""
-    from raycap.execution.graph import Graph
+    from raycap.execution.graph import Graph, GraphLost
 
     # Each folder has a sample of its own, so that night by night every image gets its turn.
     name = spec.out.rpartition("/")[2]
@@ -157,7 +157,11 @@ def _change(
         steps.download()
     with ray_session(spec.address, spec.packages):
         graph = Graph(spec, steps, embedded, on_log)
-        caption(graph, [0])
+        try:
+            caption(graph, [0])
+        except GraphLost as loss:
+            log.warning("%s; starting the graph again", loss)
+            caption(graph, [0])
         if not differing():
             return None
         repeats = min(MAX_REPEATS, max(MIN_REPEATS, REPEATED_CAPTIONS // len(sample)))

@@ -1,5 +1,6 @@
 """A study's work units, and what is done to them: ablate, caption, score."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -20,10 +21,10 @@ from raycap.workflows.study.options import RunSpec
 from raycap.workflows.study.plan import labels_of_row, row_name
 from raycap.workflows.study.variant_files import ORIGINAL, save_variant
 
-# Hiding text changes about a third of an image's tiles.
-SMALL_REGION_TILES = 1 / 3
 # A packet's files wait in memory, and are decoded one at a time.
 PACKET_FILE_BYTES = 32 << 20
+PIXELS_PER_FILE_BYTE = 4  # of a typical JPEG, for an image whose size is not annotated
+MIN_UNIT_VIEWS, MAX_UNIT_TILES = 6, 400
 
 
 def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer | None) -> Steps:
@@ -40,7 +41,10 @@ def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer | None) -> Steps:
         score=partial(Score, scorer) if scorer else None,
         first_name="ablate",
         packet_bytes=PACKET_FILE_BYTES,
-        model_is_remote=engine.is_remote,
+        remote_requests=engine.settings.concurrency if engine.is_remote else 0,
+        model_bytes=engine.memory,
+        path=engine.path,
+        fallback=lambda: study_steps(spec, engine.plain(), scorer),
     )
 
 
@@ -51,14 +55,16 @@ def study_units(
     engine: Engine,
 ) -> list[WorkUnit]:
     """A unit's cost is its distinct tiles, and an image with many variants is split."""
-    # Splitting an image means preparing its original twice, so a unit may exceed a packet.
-    most, whole = 1.6 * engine.tiles_per_packet, engine.tiles_per_image
+    pixels = math.prod(image.sizes[0]) if image.sizes else PIXELS_PER_FILE_BYTE * image.file_size
+    whole = engine.view_tiles(pixels)
+    # Splitting an image means captioning its original twice, so a unit may exceed a packet.
+    most = max(1.6 * engine.tiles_per_packet, min(MIN_UNIT_VIEWS * whole, MAX_UNIT_TILES))
     units: list[WorkUnit] = []
     for key, ablation in variants.items():
         cost = 0.0
         if ablation:
             is_small = ablation == NOISE or REGIONS[ablation.region].follows_text
-            cost = max(1, whole * SMALL_REGION_TILES if is_small else whole)
+            cost = engine.view_tiles(pixels, is_small)
         if not units or units[-1].cost + cost > most:
             units.append(WorkUnit([image], [], known, cost=whole))
         row = {"key": key, "file_name": image.file_name, "ablation": row_name(ablation)}
@@ -117,11 +123,17 @@ class Ablate:
 
 def caption_units(captioner: Captioner, units: Sequence[WorkUnit]) -> None:
     for unit, reply in zip(units, captioner.caption([u.inputs[0] for u in units]), strict=True):
-        original = reply.original
+        if failure := (original := reply.original).failure:
+            unit.fail(f"caption failed ({failure.cause})", retry=failure.retry)
+            continue
         for row in unit.rows:
             row |= original_columns(original)
         shown = [row for row in unit.rows if row["status"] == "ok"]
         for row, variant in zip(shown, reply.variants, strict=True):
+            if failure := variant.failure:
+                reason = f"caption failed ({failure.cause})"
+                row |= {"status": "error", "reason": reason, "retry": failure.retry}
+                continue
             row["ablated"] = variant.text
             row["truncated"] = original.truncated or variant.truncated
             before, after = original.original_logprob, variant.original_logprob

@@ -14,7 +14,7 @@ from ray.util.queue import Queue
 
 from raycap.errors import InputError, RaycapError, first_line
 from raycap.execution.cluster import is_embedded, ray_session
-from raycap.execution.graph import actor_device, uses_gpus
+from raycap.execution.gpus import actor_device, uses_gpus, wait_for_gpu
 from raycap.execution.pools import CPU_CAPTIONER_THREADS, GPU_CAPTIONER_THREADS
 from raycap.progress import progress
 from raycap.runs.actor_log import ActorLog
@@ -33,6 +33,8 @@ def learn(config: TrainConfig, spec: TrainSpec, actor_log: ActorLog) -> TrainRes
         on_gpus, messages = uses_gpus(spec, embedded), Queue(actor_options={"num_cpus": 0})
         cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         threads = max(1, min(CPU_CAPTIONER_THREADS, max(cores), sum(cores) // spec.workers))
+        if on_gpus and not embedded:
+            wait_for_gpu(spec)
         room = ray.cluster_resources().get("GPU" if on_gpus else "CPU", 0)
         if embedded and spec.workers > room:
             raise InputError(f"--workers {spec.workers}: this machine has room for {room:g}")
