@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+import logging
 import os
+import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +26,7 @@ from raycap.captioners.interface import (
     WholeImages,
     size_of,
 )
+from raycap.captioners.reasoning import NO_ANSWER
 from raycap.captioners.text_only import OpaqueEngine, TextOnly, checked_settings, declared_revision
 from raycap.datasets.images import encode_png
 from raycap.errors import InputError, RaycapError
@@ -31,16 +34,25 @@ from raycap.redaction import redact
 from raycap.retrying import TRANSIENT_STATUS, retrying_session
 from raycap.schema import Pixels
 from raycap.settings import CaptionSettings
+from raycap.words import valid_text
+
+log = logging.getLogger(__name__)
 
 # Not OPENAI_API_KEY: that would send one provider's key to any server that is named.
 KEY_VARIABLE = "RAYCAP_API_KEY"
 TIMEOUT_VARIABLE = "RAYCAP_API_TIMEOUT"
 CONNECT_S, ANSWER_S = 5, 120
 RETRIES, EMPTY_RETRIES = 6, 4
+OWN_FIELDS = ("model", "messages", "stream", "n")
+FILTERED = "the endpoint's content filter withheld the caption"
 
 
 class Unanswered(Exception):
-    """The server is there, but gave this image no caption."""
+    """The server is there, but gave this request an error."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(f"the endpoint answered {status}: {redact(' '.join(text.split())):.200}")
+        self.status, self.text = status, text
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,8 @@ class EndpointEngine(OpaqueEngine):
     @classmethod
     def resolve(cls, settings: CaptionSettings) -> EndpointEngine:
         settings = checked_settings(settings, "an endpoint")
+        for field in set(settings.request or ()).intersection(OWN_FIELDS):
+            raise InputError(f"request: `{field}` is raycap's to set")
         parts = urlsplit(settings.model)
         if "@" in parts.netloc or parts.query:
             raise InputError(f"--model: a URL is stored with the run; put a key in {KEY_VARIABLE}")
@@ -64,15 +78,13 @@ class EndpointEngine(OpaqueEngine):
         )
         return cls(settings, declared_revision(name, settings.model_version))
 
-    @property
-    def tiles_per_packet(self) -> int:
-        return max(48, 4 * self.settings.concurrency)
-
     def preprocessor(self) -> Preprocessor:
         return _Pngs()
 
     def captioner(self, device: str = "cpu", threads: int | None = None) -> Captioner:
-        return Batched(TextOnly(_Client(self.settings).captions), MAX_VIEWS)
+        """`threads` is this client's share of the job's concurrent requests."""
+        settings = replace(self.settings, concurrency=threads or self.settings.concurrency)
+        return Batched(TextOnly(_Client(settings).captions), MAX_VIEWS)
 
 
 class _Pngs(WholeImages):
@@ -83,7 +95,11 @@ class _Pngs(WholeImages):
 
 class _Client:
     def __init__(self, settings: CaptionSettings) -> None:
-        self._settings, self._limit_name = settings, "max_tokens"
+        self._settings, self._theirs = settings, dict(settings.request or {})
+        self._ours = {"temperature": 0, "max_tokens": settings.max_tokens}
+        if "max_completion_tokens" in self._theirs:
+            del self._ours["max_tokens"]
+        self._is_let_in = False
         self._session = retrying_session(RETRIES, settings.concurrency)
         if key := os.environ.get(KEY_VARIABLE, "").strip():
             self._session.headers["Authorization"] = f"Bearer {key}"
@@ -107,6 +123,32 @@ class _Client:
             pool.shutdown(cancel_futures=True)
 
     def _caption(self, view: View) -> Caption:
+        for attempt in range(EMPTY_RETRIES):
+            try:
+                if caption := _read(self._complete(view)):
+                    return caption
+            except Unanswered as error:
+                if error.status == 403 and not self._is_let_in:
+                    self._check_key()
+                if error.status == 400 and re.search("content_(filter|policy)", error.text):
+                    return Caption.failed(FILTERED, retry=False)
+                return Caption.failed(str(error), retry=True)
+            time.sleep(0.1 * 2**attempt)
+        return Caption.failed(f"the endpoint gave {EMPTY_RETRIES} empty replies", retry=True)
+
+    def _check_key(self) -> None:
+        """A 403 is the image's, unless a blank image gets one too."""
+        try:
+            self._complete(_Pngs().view(np.full((64, 64, 3), 128, np.uint8)))
+        except Unanswered as error:
+            if error.status == 403:
+                raise self._wrong_key(403) from None
+
+    def _wrong_key(self, status: int) -> InputError:
+        url = self._settings.model
+        return InputError(f"model {url}: it refuses the key in {KEY_VARIABLE} ({status})")
+
+    def _complete(self, view: View) -> Any:
         settings, png = self._settings, base64.b64encode(view.parts["png"].array.data).decode()
         content = [
             {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}},
@@ -115,21 +157,16 @@ class _Client:
         question = {
             "model": settings.served_model,
             "messages": [{"role": "user", "content": content}],
-            "temperature": 0,
         }
-        for attempt in range(EMPTY_RETRIES):
+        while True:
+            ours = {name: value for name, value in self._ours.items() if name not in self._theirs}
+            fields = {k: value for k, value in (ours | self._theirs).items() if value is not None}
             try:
-                limit = {self._limit_name: settings.max_tokens}
-                choice = self._ask("POST", "chat/completions", question | limit)["choices"][0]
-                if text := choice["message"]["content"].strip():
-                    return Caption(text, (), choice.get("finish_reason") == "length", None)
-            except Unanswered as refusal:
-                if "max_completion_tokens" not in str(refusal) or "max_tokens" not in limit:
-                    raise
-                self._limit_name = "max_completion_tokens"  # as some hosted models insist
-            except (KeyError, IndexError, TypeError, AttributeError):
-                time.sleep(0.1 * 2**attempt)
-        raise Unanswered(f"the endpoint gave {EMPTY_RETRIES} empty replies")
+                reply = self._ask("POST", "chat/completions", question | fields)
+                self._is_let_in = True
+                return reply
+            except Unanswered as error:
+                self._ours = _without_rejected(ours, error)
 
     def _ask(self, method: str, path: str, question: Any = None) -> Any:
         url = self._settings.model
@@ -142,16 +179,51 @@ class _Client:
         except requests.RequestException as error:  # its text may hold a header
             raise RaycapError(f"model {url}: it does not answer ({type(error).__name__})") from None
         status = answer.status_code
-        if status in (401, 403):
-            raise InputError(f"model {url}: it refuses the key in {KEY_VARIABLE} ({status})")
+        if status == 401 or (status == 403 and not question):
+            raise self._wrong_key(status)
         if status == 404 and question:
             raise InputError(f"model {url}: it has no {self._settings.served_model!r} (404)")
         if status in TRANSIENT_STATUS and status != 500:  # a 500 is often one image's fault
             raise RaycapError(f"model {url}: it still answers {status} after {RETRIES} retries")
         if not answer.ok:
-            text = redact(" ".join(answer.text.split()))
-            raise Unanswered(f"the endpoint answered {status}: {text:.200}")
+            raise Unanswered(status, answer.text)
         try:
             return answer.json()
         except ValueError:
             return None
+
+
+def _without_rejected(fields: dict[str, Any], error: Unanswered) -> dict[str, Any]:
+    """As hosted reasoning models want them. Raises the error if it is about something else."""
+    fields = dict(fields)
+    if error.status not in (400, 422):
+        raise error
+    if "max_tokens" in fields and "max_completion_tokens" in error.text:
+        fields["max_completion_tokens"] = fields.pop("max_tokens")
+    elif "temperature" in fields and re.search(r"temperature\b(?!.?\s*:\s*0)", error.text):
+        log.warning("The endpoint rejects temperature 0, so it samples; see the noise control")
+        del fields["temperature"]
+    else:
+        raise error
+    return fields
+
+
+def _read(reply: Any) -> Caption | None:
+    """None for a reply that is empty or malformed for no stated reason."""
+    try:
+        choice = reply["choices"][0]
+        message, ending = choice.get("message") or {}, choice.get("finish_reason")
+        text, refusal = message.get("content") or "", message.get("refusal")
+        if isinstance(parts := text, list):
+            text = "".join(part["text"] for part in parts if part.get("type") == "text")
+            refusal = refusal or "".join(part.get("refusal") or "" for part in parts)
+        text = text.strip()
+    except (KeyError, IndexError, TypeError, AttributeError):
+        return None
+    if refusal:
+        return Caption.failed(f"the model refused: {valid_text(str(refusal)):.200}", retry=False)
+    if ending == "content_filter":
+        return Caption.failed(FILTERED, retry=False)
+    if text:
+        return Caption(text, (), ending == "length", None)
+    return Caption.failed(NO_ANSWER, retry=True) if ending == "length" else None

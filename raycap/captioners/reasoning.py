@@ -6,6 +6,7 @@ _TAGS = "think|thinking|thought|reasoning"
 _OPENS = re.compile(rf"<(?:{_TAGS})>|◁think▷|\[think\]|<\|begin_of_thought\|>", re.IGNORECASE)
 _CLOSES = re.compile(rf"</(?:{_TAGS})>|◁/think▷|\[/think\]|<\|end_of_thought\|>", re.IGNORECASE)
 _WRAPPING = re.compile(r"</?answer>|<\|(?:begin|end)_of_(?:box|solution)\|>")
+NO_ANSWER = "the model's reasoning left no answer; raise --max-tokens"
 
 
 class StillThinking(Exception):
@@ -21,5 +22,5 @@ def answer_of(reply: str) -> str:
     *thoughts, answer = _CLOSES.split(reply)
     answer = _WRAPPING.sub("", answer).strip()
     if _OPENS.match(answer) or (thoughts and not answer):
-        raise StillThinking("the model's reasoning left no answer; raise --max-tokens")
+        raise StillThinking(NO_ANSWER)
     return answer
