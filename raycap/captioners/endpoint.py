@@ -41,7 +41,8 @@ log = logging.getLogger(__name__)
 # Not OPENAI_API_KEY: that would send one provider's key to any server that is named.
 KEY_VARIABLE = "RAYCAP_API_KEY"
 TIMEOUT_VARIABLE = "RAYCAP_API_TIMEOUT"
-CONNECT_S, ANSWER_S = 5, 120
+# A server on CPUs takes minutes over a full set of requests, and drops the work of one that ends.
+CONNECT_S, ANSWER_S = 5, 600
 RETRIES, EMPTY_RETRIES = 6, 4
 OWN_FIELDS = ("model", "messages", "stream", "n")
 FILTERED = "the endpoint's content filter withheld the caption"
