@@ -30,6 +30,7 @@ METRIC_TYPES = {
     "changed": pa.bool_(),
     "jaccard": pa.float64(),
     "logprob_drop": pa.float64(),
+    "token_shift": pa.float64(),
     "embedding": pa.float64(),
     "tree_lstm": pa.float64(),
     "bleu_diff": pa.float64(),
@@ -50,6 +51,11 @@ RESULTS = pa.schema(
         "truncated": pa.bool_(),
         "identical": pa.bool_(),
         **METRIC_TYPES,
+        "target": pa.string(),
+        "mentioned": pa.bool_(),
+        "target_lift": pa.float64(),
+        "pixel_change": pa.float64(),
+        "edge_density": pa.float64(),
         "key": pa.string(),
         "retry": pa.bool_(),
         "outside_boxes": pa.int32(),
@@ -57,6 +63,7 @@ RESULTS = pa.schema(
         "orientation": pa.string(),
         "original_tokens": pa.list_(pa.int32()),
         "original_logprob": pa.float64(),
+        "original_token_logprobs": pa.list_(pa.float64()),
         "original_truncated": pa.bool_(),
     }
 )

@@ -28,9 +28,29 @@ class Estimate:
     high: float | None = None
     p: float | None = None
     """Two-sided, against zero."""
+    freedom: float = math.inf
+    """Of the t distribution that its interval comes from."""
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "freedom"}
+
+    @property
+    def error(self) -> float | None:
+        """The standard error that its 95% interval stands for."""
+        if self.low is None or self.high is None:
+            return None
+        return (self.high - self.low) / 2 / _critical(self.freedom, 0.05)
+
+    def interval(self, level: float) -> tuple[float | None, float | None]:
+        """The one that misses with this probability."""
+        if self.low is None or self.high is None or self.error is None:
+            return None, None
+        middle, reach = (self.low + self.high) / 2, _critical(self.freedom, level) * self.error
+        return middle - reach, middle + reach
+
+
+def _critical(freedom: float, level: float) -> float:
+    return -float(special.stdtrit(min(freedom, 1e9), level / 2))
 
 
 def from_standard_error(n: int, value: float, error: float, freedom: float) -> Estimate:
@@ -38,13 +58,39 @@ def from_standard_error(n: int, value: float, error: float, freedom: float) -> E
         return Estimate(n, number(value))
     reach = float(special.stdtrit(freedom, 0.975)) * error
     p = 2 * special.stdtr(freedom, -abs(value) / error) if error > 1e-12 else abs(value) < 1e-12
-    return Estimate(n, float(value), float(value - reach), float(value + reach), float(p))
+    return Estimate(n, float(value), float(value - reach), float(value + reach), float(p), freedom)
 
 
 def mean_with_t_interval(values: np.ndarray) -> Estimate:
     if (n := len(values)) < 2:
         return Estimate(n, float(values[0]) if n else None)
     return from_standard_error(n, values.mean(), values.std(ddof=1) / math.sqrt(n), n - 1)
+
+
+def paired_shares(differences: np.ndarray) -> Estimate:
+    """From each image's -1, 0 or 1: Bonett and Price's interval, and the exact sign test."""
+    if not (n := len(differences)):
+        return Estimate(0)
+    gains, losses = int((differences > 0).sum()), int((differences < 0).sum())
+    up, down = (gains + 1) / (n + 2), (losses + 1) / (n + 2)
+    reach = Z * math.sqrt((up + down - (up - down) ** 2) / (n + 2))
+    p = min(1.0, 2 * float(special.bdtr(min(gains, losses), gains + losses, 0.5)))
+    return Estimate(n, (gains - losses) / n, up - down - reach, up - down + reach, p)
+
+
+def least_squares(y: np.ndarray, x: np.ndarray, freedom: float, leverage: Any = 0.0) -> Estimate:
+    """The first column's coefficient, with an error that allows for unequal variances (HC3).
+
+    `leverage` is that of whatever has been taken out of `y` and `x` already.
+    """
+    if np.linalg.matrix_rank(x) == (np.linalg.matrix_rank(x[:, 1:]) if x.shape[1] > 1 else 0):
+        return Estimate(len(y))  # the other columns could stand in for it
+    weights = np.linalg.pinv(x)
+    coefficients = weights @ y
+    leverage = leverage + (x * weights.T).sum(1)
+    residuals = (y - x @ coefficients) / np.maximum(1e-6, 1 - leverage)
+    error = float(np.sqrt(((weights[0] * residuals) ** 2).sum()))
+    return from_standard_error(len(y), coefficients[0], error, freedom)
 
 
 def wilson(count: Any, total: Any) -> tuple[Any, Any]:
@@ -111,3 +157,9 @@ def holm(p_values: list[float]) -> list[float]:
     order = np.argsort(p_values)
     stepped = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     return np.minimum(1, stepped)[np.argsort(order)].tolist()
+
+
+def round_up(count: float) -> int:
+    """To two digits."""
+    step = 10 ** max(0, len(str(int(count))) - 2)
+    return (int(count) // step + 1) * step

@@ -30,6 +30,10 @@ _STOP_WORDS = """
     s t
 """
 STOP_WORDS = frozenset(_STOP_WORDS.split())
+_IRREGULAR = {
+    "person": "people", "child": "children", "mouse": "mice", "goose": "geese", "ox": "oxen",
+    "knife": "knives", "human": "humans", "sheep": "sheep", "skis": "skis", "scissors": "scissors",
+}  # fmt: skip
 
 
 def normalized(text: str) -> str:
@@ -69,6 +73,19 @@ def _segmented(run: str) -> list[str]:
     from icu4py.breakers import WordBreaker
 
     return list(WordBreaker(run, "und"))
+
+
+def plural(name: str) -> str:
+    *before, last = name.split()
+    if last in _IRREGULAR:
+        last = _IRREGULAR[last]
+    elif last.endswith("man"):
+        last = last[:-3] + "men"
+    elif last.endswith("y") and last[-2:-1] not in "aeiou":
+        last = last[:-1] + "ies"
+    else:
+        last += "es" if last.endswith(("s", "x", "ch", "sh")) else "s"
+    return " ".join([*before, last])
 
 
 def is_latin(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from raycap.ablation import masks
@@ -29,9 +30,13 @@ class Canvas:
         return masks.instance_mask(self.image.instances, self.shape)
 
     @cached_property
+    def edges(self) -> np.ndarray:
+        return cv2.Canny(cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY), 100, 200) > 0
+
+    @cached_property
     def shifted_text(self) -> Region | None:
         random = generator(self.seed, "shifted", self.image.image_id)
-        return shift(self.text, self.pixels, self.objects, random, is_crowded(self.image))
+        return shift(self.text, self.edges, self.objects, random, is_crowded(self.image))
 
     @property
     def outside_boxes(self) -> int:

@@ -7,17 +7,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycap.ablation.fills import FILLS, general_fills
-from raycap.ablation.names import Ablation
+from raycap.ablation.names import LABEL, SCRAMBLED, TEXT, WORD, Ablation
 from raycap.ablation.regions import REGIONS, Everything, RegionKind
+from raycap.ablation.writing import check_word
 from raycap.errors import InputError
 from raycap.registry import CONTROL_SUFFIX
 
 MAX_KERNEL = 1001
 EVERY_CATEGORY = "*"
 DEFAULTS = {
-    "text": ("text:blackout", "text:gaussian", "text:median"),
+    "text": ("text:inpaint", "text:blackout", "text:gaussian", "text:median"),
     "instances": ("background:blackout", "background:median"),
 }
+DEFAULT_WRITING = Ablation(LABEL, WORD)
 
 
 def parse_ablation(name: str) -> Ablation:
@@ -31,6 +33,12 @@ def _checked(ablation: Ablation) -> Ablation:
     if not ablation.region:
         raise InputError("write it as REGION:FILL, such as text:blackout")
     region, fill, size = REGIONS[ablation.region], FILLS[ablation.fill], ablation.size
+    if ablation.writes:
+        if ablation.region not in (LABEL, TEXT) or ablation.category:
+            raise InputError(f"a word is written on {LABEL} or {TEXT}")
+        if size:
+            check_word(size)
+        return ablation
     own = [name for name, its in FILLS.parts.items() if its.only_on == ablation.region]
     if ablation.fill not in (own or general_fills()):
         raise InputError(f"{ablation.region} takes only {', '.join(own or general_fills())}")
@@ -52,6 +60,8 @@ def _checked(ablation: Ablation) -> Ablation:
 
 def control_for(ablation: Ablation) -> Ablation | None:
     """A fill's own control is the closer one."""
+    if ablation.fill == SCRAMBLED:
+        return None
     if fill := getattr(FILLS.parts.get(ablation.fill), "control", None):
         return replace(ablation, fill=fill)
     if region := getattr(REGIONS.parts.get(ablation.region), "control", None):
@@ -71,11 +81,17 @@ def control_of(name: str, among: Container[str]) -> str | None:
 
 
 def is_control(name: str) -> bool:
-    """Whether its rows hide nothing under study."""
+    """Whether its rows change nothing under study."""
     ablation = Ablation.split(name)
     if any(part.endswith(CONTROL_SUFFIX) for part in (ablation.region, ablation.fill)):
         return True
-    return not REGIONS.parts.get(ablation.region, RegionKind).hides_the_subject
+    kind = REGIONS.parts.get(ablation.region, RegionKind)
+    return ablation.fill == SCRAMBLED or not kind.hides_the_subject
+
+
+def hides_the_subject(name: str) -> bool:
+    """Neither a control nor an edit that adds a word."""
+    return not (is_control(name) or Ablation.split(name).writes)
 
 
 def needs_of(name: str) -> str | None:

@@ -7,9 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from raycap.ablation import masks
+from raycap.ablation import masks, writing
 from raycap.ablation.masks import Region
-from raycap.ablation.names import NOISE, WORDS_IN_PROMPT, Ablation
+from raycap.ablation.names import NOISE, SCRAMBLED, WORD, WORDS_IN_PROMPT, Ablation
 from raycap.registry import Decorator, Registry
 from raycap.schema import Pixels
 from raycap.seeding import generator
@@ -50,7 +50,9 @@ def register_fill(name: str, *, control: Any = None) -> Decorator:
 
 
 def general_fills() -> list[str]:
-    return [name for name, fill in FILLS.parts.items() if not fill.only_on]
+    """Those that can hide any region."""
+    special = (WORD, SCRAMBLED)
+    return [name for name, fill in FILLS.parts.items() if not (fill.only_on or name in special)]
 
 
 def apply_fill(pixels: Pixels, region: Region, ablation: Ablation, *seed: Any) -> Pixels:
@@ -75,6 +77,20 @@ class _FromFunction(Fill):
 class Blackout(Fill):
     def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
         return np.zeros_like(pixels)
+
+
+@register_fill("grey")
+class Grey(Fill):
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        return np.full_like(pixels, 128)
+
+
+@register_fill("noise")
+class Noise(Fill):
+    is_random = True
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        return random().integers(0, 256, pixels.shape, np.uint8)
 
 
 @register_fill("gaussian")
@@ -118,6 +134,22 @@ class Inpaint(Fill):
         mask = region.mask.view(np.uint8)
         blacked = cv2.copyTo(np.zeros_like(pixels), mask, pixels.copy())  # nothing may show through
         return cv2.inpaint(blacked, mask, INPAINT_RADIUS, cv2.INPAINT_TELEA)
+
+
+@register_fill(WORD)
+class Word(Fill):
+    control = SCRAMBLED
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        return writing.written(pixels, region, size)
+
+
+@register_fill(SCRAMBLED)
+class Scrambled(Fill):
+    is_random = True
+
+    def paint(self, pixels: Pixels, region: Region, size: str, random: Random) -> Pixels:
+        return writing.written(pixels, region, writing.scrambled(size, random()))
 
 
 @register_fill(NOISE.fill)

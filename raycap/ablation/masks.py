@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
@@ -49,6 +50,17 @@ def instance_mask(instances: Sequence[Instance], shape: Shape) -> np.ndarray:
     if not encoded:
         return np.zeros(shape, bool)
     return np.ascontiguousarray(coco_mask.decode(coco_mask.merge(encoded))).view(bool)
+
+
+def integral(mask: np.ndarray) -> np.ndarray:
+    return cv2.integral(mask.view(np.uint8))
+
+
+def sums_in(table: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """From a mask's `integral`, [places, boxes, 4] -> [places]."""
+    left, top, right, bottom = places.transpose(2, 0, 1)
+    lower = table[bottom, right] - table[bottom, left]
+    return (lower - table[top, right] + table[top, left]).sum(-1)
 
 
 def checked(array: Any, dtype: type, shape: tuple[int, ...]) -> np.ndarray:

@@ -11,7 +11,7 @@ class Ablation:
     fill: str
     category: str = ""
     size: str = ""
-    """The kernel: '' for the standard one, `auto`, or a number of pixels."""
+    """The kernel: '' for the standard one, `auto`, or a number of pixels. Or the word to write."""
 
     @property
     def name(self) -> str:
@@ -29,6 +29,10 @@ class Ablation:
         """Whether it blacks out one category, or all but that."""
         return self.region in (KEEP, OBJECT) and bool(self.category) and self.fill == BLACKOUT
 
+    @property
+    def writes(self) -> bool:
+        return self.fill in (WORD, SCRAMBLED)
+
     @classmethod
     def split(cls, name: str) -> Ablation:
         """Checks nothing, since a stored row may be a plug-in's, or from anyone's pairs."""
@@ -37,9 +41,10 @@ class Ablation:
         where, _, how = name.lower().rpartition(":")
         region, _, category = (part.strip() for part in where.partition("="))
         fill, _, size = (part.strip() for part in how.partition("="))
-        return cls(region, fill, category, size)
+        return cls(region, fill, category, size.upper() if fill in (WORD, SCRAMBLED) else size)
 
 
 NOISE = Ablation("spot", "nudge")
 WORDS_IN_PROMPT = Ablation("prompt", "words")
 KEEP, OBJECT, BLACKOUT = "keep", "object", "blackout"
+TEXT, LABEL, WORD, SCRAMBLED = "text", "label", "word", "scrambled"

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from raycap.ablation import masks
+from raycap.ablation import masks, writing
 from raycap.ablation.canvas import Canvas, Skipped
 from raycap.ablation.masks import Region
-from raycap.ablation.names import NOISE, WORDS_IN_PROMPT, Ablation
+from raycap.ablation.names import LABEL, NOISE, TEXT, WORDS_IN_PROMPT, Ablation
 from raycap.ablation.prompt import shown_words
 from raycap.ablation.shifted import is_crowded
 from raycap.registry import Decorator, Registry
@@ -68,7 +68,7 @@ class _FromFunction(RegionKind):
         raise Skipped("the region does not apply to this image")
 
 
-@register_region("text")
+@register_region(TEXT)
 class Text(RegionKind):
     needs, follows_text = "text", True
     control: str | None = "shifted"
@@ -82,6 +82,9 @@ class Text(RegionKind):
     def draw(self, ablation: Ablation, canvas: Canvas) -> Region:
         if canvas.image.has_faulty_text:
             raise Skipped("one of its text boxes is malformed")
+        if ablation.writes and len(boxes := canvas.text.rectangles):
+            largest = (boxes[:, 2:] - boxes[:, :2]).prod(1).argmax()
+            return masks.of_rectangles(boxes[largest, None], canvas.shape)
         return canvas.text
 
 
@@ -90,8 +93,7 @@ class Shifted(Text):
     control, hides_the_subject = None, False
 
     def key(self, ablation: Ablation, image: ImageRecord, seed: int) -> Any:
-        outlines = [(found.polygons, found.rle) for found in image.instances if not found.is_faulty]
-        placing = super().key(ablation, image, seed), outlines, seed, image.image_id
+        placing = super().key(ablation, image, seed), _outlines(image), seed, image.image_id
         return (*placing, "sampled") if is_crowded(image) else placing
 
     def draw(self, ablation: Ablation, canvas: Canvas) -> Region:
@@ -100,6 +102,22 @@ class Shifted(Text):
         if canvas.shifted_text is None:
             raise Skipped("no room to move the text region")
         return canvas.shifted_text
+
+
+def _outlines(image: ImageRecord) -> list[Any]:
+    return [(found.polygons, found.rle) for found in image.instances if not found.is_faulty]
+
+
+@register_region(LABEL)
+class Label(RegionKind):
+    """A plate that fits the word to be written."""
+
+    def key(self, ablation: Ablation, image: ImageRecord, seed: int) -> Any:
+        boxes, word = [box[:4] for box in image.boxes], writing.word_for(ablation, image, seed)
+        return boxes, _outlines(image), word, seed, image.image_id
+
+    def draw(self, ablation: Ablation, canvas: Canvas) -> Region:
+        return writing.plate_for(writing.word_for(ablation, canvas.image, canvas.seed), canvas)
 
 
 @register_region("object")

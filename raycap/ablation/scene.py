@@ -1,6 +1,7 @@
 """An image's variants, and what decides each."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from raycap import ablation as ablation_code
 from raycap.ablation.canvas import Canvas, Skipped
@@ -8,6 +9,7 @@ from raycap.ablation.fills import FILLS, apply_fill
 from raycap.ablation.masks import Region
 from raycap.ablation.names import WORDS_IN_PROMPT, Ablation
 from raycap.ablation.regions import REGIONS
+from raycap.ablation.writing import word_for
 from raycap.schema import ImageRecord, Pixels
 from raycap.seeding import digest
 
@@ -19,6 +21,8 @@ class Scene(Canvas):
             raise Skipped("the region is empty")
         if FILLS[ablation.fill].needs_surroundings and region.mask.all():
             raise Skipped("the region leaves no pixel to paint from")
+        if ablation.writes:
+            ablation = replace(ablation, size=word_for(ablation, self.image, self.seed))
         return apply_fill(self.pixels, region, ablation, self.seed, self.image.image_id), region
 
 
@@ -26,13 +30,13 @@ def variant_keys(
     ablations: Iterable[Ablation], image: ImageRecord, seed: int, words_prompt: str
 ) -> Iterator[str]:
     """For each, a digest of all that decides the variant, beside the image's pixels."""
-    regions: dict[tuple[str, str], str] = {}
+    regions: dict[tuple[str, str, str], str] = {}
     for ablation in ablations:
-        if (where := (ablation.region, ablation.category)) not in regions:
+        word = word_for(ablation, image, seed) if ablation.writes else ""
+        if (where := (ablation.region, ablation.category, word)) not in regions:
             held = REGIONS[ablation.region].key(ablation, image, seed)
-            regions[where] = (
-                digest(held, words_prompt) if ablation == WORDS_IN_PROMPT else digest(held)
-            )
+            also = words_prompt if ablation == WORDS_IN_PROMPT else word
+            regions[where] = digest(held, also) if also else digest(held)
         parts = [ablation.name, regions[where], ablation_code.VERSION]
         parts += filter(None, (REGIONS.source(ablation.region), FILLS.source(ablation.fill)))
         if FILLS[ablation.fill].is_random:

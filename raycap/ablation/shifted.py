@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from raycap.ablation.masks import Region, of_rectangles
-from raycap.schema import ImageRecord, Pixels
+from raycap.ablation.masks import Region, integral, of_rectangles, sums_in
+from raycap.schema import ImageRecord
 
 CANDIDATES = 256
 # Edge densities are compared relative to the text's, but to no less than this.
@@ -30,7 +30,7 @@ def is_crowded(image: ImageRecord) -> bool:
 
 def shift(
     text: Region,
-    pixels: Pixels,
+    edges: np.ndarray,
     objects: np.ndarray,
     random: np.random.Generator,
     crowded: bool = False,
@@ -38,8 +38,7 @@ def shift(
     """None if there is no room for it."""
     if text.area > 0.5:
         return None
-    edges = cv2.Canny(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 100, 200) > 0
-    edge_sums, object_sums = _integral(edges), _integral(objects)
+    edge_sums, object_sums = integral(edges), integral(objects)
     for units in _ways_to_split(text):
         room, moved = _Room(text.mask, random), []
         for unit in sorted(units, key=lambda rectangles: -_area(rectangles)):
@@ -47,7 +46,7 @@ def shift(
             if not len(offsets):
                 break
             places = unit + np.tile(np.vstack([[0, 0], offsets]), 2)[:, None]
-            edge, share = (_sums(s, places) / _area(unit) for s in (edge_sums, object_sums))
+            edge, share = (sums_in(s, places) / _area(unit) for s in (edge_sums, object_sums))
             distance = abs(edge - edge[0]) / max(edge[0], FAINT_EDGES) + abs(share - share[0])
             moved.append(places[1 + distance[1:].argmin()])
             room.take(moved[-1])
@@ -80,7 +79,7 @@ class _Room:
         self._sum_again()
 
     def _sum_again(self) -> None:
-        self._sums, self._recent = _integral(self._taken), np.empty((0, 4), int)
+        self._sums, self._recent = integral(self._taken), np.empty((0, 4), int)
 
     def take(self, rectangles: np.ndarray) -> None:
         for left, top, right, bottom in rectangles:
@@ -123,22 +122,11 @@ class _Room:
 
     def _free(self, rectangle: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         moved = rectangle + np.hstack([offsets, offsets])
-        moved = moved[_sums(self._sums, moved[:, None]) == 0]
+        moved = moved[sums_in(self._sums, moved[:, None]) == 0]
         left, top, right, bottom = moved.T[..., None]
         recent = self._recent.T
         meets = (left < recent[2]) & (right > recent[0]) & (top < recent[3]) & (bottom > recent[1])
         return moved[~meets.any(1), :2] - rectangle[:2]
-
-
-def _integral(mask: np.ndarray) -> np.ndarray:
-    return cv2.integral(mask.view(np.uint8))
-
-
-def _sums(integral: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """[places, boxes, 4] -> [places]"""
-    left, top, right, bottom = places.transpose(2, 0, 1)
-    lower = integral[bottom, right] - integral[bottom, left]
-    return (lower - integral[top, right] + integral[top, left]).sum(-1)
 
 
 def _area(rectangles: np.ndarray) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raycap.captioners.interface import Caption, Captioner, Reply, Request, View
+from raycap.captioners.interface import Caption, Captioner, Likelihoods, Reply, Request, View
 
 MAX_VIEWS = 1024
 
@@ -18,10 +18,12 @@ class Batched:
         size: int,
         out_of_memory: type[Exception] = MemoryError,
         headroom: Callable[[], float] | None = None,
+        likelihoods: Likelihoods | None = None,
     ) -> None:
         """`headroom` tells how many times over the last call would have fitted in memory."""
         self.inner, self._out_of_memory, self._headroom = inner, out_of_memory, headroom
         self.size, self._ceiling = size, MAX_VIEWS
+        self.likelihoods = likelihoods
 
     def caption(self, requests: Sequence[Request]) -> list[Reply]:
         pending = [_Pending(request) for request in requests]

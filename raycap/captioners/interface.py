@@ -57,7 +57,7 @@ class Caption:
     tokens: tuple[int, ...]
     truncated: bool
     original_logprobs: tuple[float, ...] | None
-    """log p(the original's caption | this view), in nats, by token. A stored one is its sum."""
+    """log p(the original's caption | this view), in nats: by token, or only their sum."""
     failure: Failure | None = None
     """Why this view has no caption, though others of its batch do."""
 
@@ -116,3 +116,12 @@ class WholeImages:
 
 class Captioner(Protocol):
     def caption(self, requests: Sequence[Request]) -> list[Reply]: ...
+
+
+class Likelihoods(Protocol):
+    """What a captioner that gives scores has as `likelihoods`."""
+
+    def of_opening(self, views: Sequence[View], word: str) -> list[float]:
+        """For each view, the log-probability that the answer starts with the word."""
+
+    def of_tokens(self, view: View, tokens: Sequence[int]) -> list[float]: ...

@@ -38,10 +38,12 @@ class LocalEngine(Engine):
         """The captioner for a model that is loaded already."""
         import torch
 
+        from raycap.captioners.decoding.stepwise import LocalLikelihoods
         from raycap.nn.devices import Headroom
 
         headroom = Headroom() if device == "cuda" else None
-        return Batched(self._decoder(model), self.views_at_once, torch.OutOfMemoryError, headroom)
+        size, scores = self.views_at_once, LocalLikelihoods(model, self.views_at_once)
+        return Batched(self._decoder(model), size, torch.OutOfMemoryError, headroom, scores)
 
     @property
     def views_at_once(self) -> int:

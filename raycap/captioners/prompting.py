@@ -103,6 +103,6 @@ class Prompter:
 
     def tokens(self, text: str) -> list[int]:
         """Of a caption, as the model would write it after its prompt."""
-        return self.tokenizer(f" {text}" if self._is_chat else text, add_special_tokens=False)[
-            "input_ids"
-        ]
+        text = f" {text}" if self._is_chat else text
+        start = [self.tokenizer.bos_token_id] if self._family == "florence2" else []
+        return start + self.tokenizer(text, add_special_tokens=False)["input_ids"]

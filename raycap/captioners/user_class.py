@@ -70,7 +70,8 @@ class ClassEngine(OpaqueEngine):
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"model {settings.model}: it cannot be made ({cause})") from error
         scores = partial(self._scores, made.score) if _offers_scores(made) else None
-        return Batched(TextOnly(partial(self._captions, caption), scores), IMAGES_AT_ONCE)
+        inner = TextOnly(partial(self._captions, caption), scores)
+        return Batched(inner, IMAGES_AT_ONCE, likelihoods=_WholeScores(scores) if scores else None)
 
     def _captions(self, caption: Any, views: Sequence[View]) -> list[Caption]:
         texts: list[str] = []
@@ -99,6 +100,18 @@ class ClassEngine(OpaqueEngine):
         if not is_list or not all(isinstance(value, kind) for value in answer):
             raise InputError(f"model {self.settings.model}: {rule} for each image")
         return answer
+
+
+@dataclass
+class _WholeScores:
+    scores: Callable[[Sequence[View], Sequence[str]], list[float]]
+
+    def of_opening(self, views: Sequence[View], word: str) -> list[float]:
+        """It scores only whole captions, so the word stands as one."""
+        return self.scores(views, [word.capitalize()] * len(views))
+
+    def of_tokens(self, view: View, tokens: Sequence[int]) -> list[float]:
+        raise NotImplementedError("its captions have no tokens")
 
 
 def _offers_scores(made: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from raycap.words import words
+from raycap.words import plural, words
 
 # Singular forms; plurals are derived. A word that often means something else ("glass",
 # "bag", "seat", "pitcher") is left out, as a false mention counts as a hallucination.
@@ -101,27 +101,10 @@ toilet paper, toilet brush, train track, train station, bus stop, bus station, m
 orange juice, apple juice, ball park, ball game, bike lane, bike rack, bed room, jet ski, truck bed,
 flower bed, night table, coffee table, side table, end table, pool table, phone booth, dog food
 """
-_IRREGULAR = {
-    "person": "people", "child": "children", "mouse": "mice", "goose": "geese", "ox": "oxen",
-    "knife": "knives", "human": "humans", "sheep": "sheep", "skis": "skis", "scissors": "scissors",
-}  # fmt: skip
 # Before a noun these describe it: "a baby elephant", "an orange cat".
 _YOUNG_OR_OLD = ("baby", "adult", "mother")
 _FRUIT_AFTER = frozenset(["an", "one", "the", "sliced", "peeled"])
 _FRUIT_BEFORE = frozenset(["", "on", "in", "is", "sits", "sitting", "next", "with", "that", "are"])
-
-
-def plural(name: str) -> str:
-    *before, last = name.split()
-    if last in _IRREGULAR:
-        last = _IRREGULAR[last]
-    elif last.endswith("man"):
-        last = last[:-3] + "men"
-    elif last.endswith("y") and last[-2:-1] not in "aeiou":
-        last = last[:-1] + "ies"
-    else:
-        last += "es" if last.endswith(("s", "x", "ch", "sh")) else "s"
-    return " ".join([*before, last])
 
 
 def _listed(text: str) -> list[str]:

@@ -25,8 +25,8 @@ Captions = Sequence[str]
 
 # The 2016 study's list, kept so that its figures can be compared.
 JACCARD_IGNORES = frozenset(["for", "a", "of", "the", "and", "to", "in", "its", "his", "her"])
-FROM_CAPTIONER = "logprob_drop"
-"""The one metric that needs the pixels, so it cannot be redone from stored captions."""
+FROM_CAPTIONER = frozenset(["logprob_drop", "token_shift"])
+"""These need the pixels, so they cannot be redone from stored captions."""
 NOT_ENGLISH = "it reads English, and these captions are in another script"
 
 
@@ -42,7 +42,8 @@ class Metric:
 
 METRICS = Registry[Metric]("metric", __name__)
 # Beside a row's own columns, the analysis makes these.
-TAKEN_NAMES = {*RESULTS.names, "is_turned", "other_area"} - METRIC_TYPES.keys() | {FROM_CAPTIONER}
+DERIVED = ("is_turned", "other_area", "believed", "said_before")
+TAKEN_NAMES = {*RESULTS.names, *DERIVED} - METRIC_TYPES.keys() | FROM_CAPTIONER
 
 
 def register_metric(name: str, signature: str = "", perfect: float | None = None) -> Decorator:
@@ -187,11 +188,11 @@ def choose_metrics(asked: Sequence[str] | None, has_references: bool) -> list[st
         asked = ["embedding", *METRICS.origins]
         if has_references:
             asked += ["bleu_diff", "cider_diff"]
-    wanted = {name.lower().replace("-", "_") for name in asked} - {FROM_CAPTIONER}
+    wanted = {name.lower().replace("-", "_") for name in asked} - FROM_CAPTIONER
     for name in sorted(wanted):
         if name not in METRICS.parts:
             raise InputError(
-                f"unknown metric {name!r}; {suggest(name, [*METRICS.parts, FROM_CAPTIONER])}"
+                f"unknown metric {name!r}; {suggest(name, [*METRICS.parts, *FROM_CAPTIONER])}"
             )
         if METRICS[name].needs_references and not has_references:
             raise InputError(f"metric {name} needs reference captions: give --captions")

@@ -12,13 +12,13 @@ from statsmodels.stats.multitest import multipletests
 
 from raycap import stats as intervals
 from raycap.workflows.study.analysis.effects import text_effects
-from raycap.workflows.study.analysis.verdicts import (
+from raycap.workflows.study.analysis.hypothesis import (
     CONTRADICTED,
     NO_EFFECT,
     SUPPORTED,
     TOO_LITTLE,
-    verdicts,
 )
+from raycap.workflows.study.analysis.verdicts import text_verdicts, verdicts
 
 ABLATIONS = [
     "text:blackout",
@@ -90,7 +90,7 @@ def test_a_difference_in_area_alone_does_not_make_c_exceed_b(n, rounds):
 
 def test_each_verdict_is_reached():
     def chance(name, is_c, area):
-        return {"text:blackout": 0.5 + 0.3 * is_c, "background:blackout": 0.1}.get(name, 0.2)
+        return {"text:blackout": 0.6 + 0.3 * is_c, "background:blackout": 0.1}.get(name, 0.4)
 
     rows = study(np.random.default_rng(1), 6000, chance)
     found = {name: verdict["verdict"] for name, verdict in answers(rows).items()}
@@ -124,6 +124,94 @@ def test_pairs_without_a_control_are_left_out_and_counted():
     assert effects["group", "all"]["metrics"]["jaccard"]["mean"] == pytest.approx(-found["effect"])
     assert effects["legibility", "legible"]["n"] == 2
     assert sum(e["n"] for (by, _), e in effects.items() if by == "size") == 45
+
+
+def felt(random, n, response, measure="token_shift", of_text=0.0):
+    """Rows of a model that responds to how much the pixels change, which text does more of."""
+    is_c = np.arange(n) % 3 == 0
+    area = np.exp(random.normal(-5, 1.2, n)).clip(max=0.5)
+    images = pd.DataFrame(
+        {"image_id": np.arange(n), "group": np.where(is_c, "C", "B"), "area": area}
+    )
+    touchiness, sides = random.normal(0, 0.5, n), []
+    for name, contrast in (("text:inpaint", 0.3 + 0.2 * is_c), ("shifted:inpaint", 0)):
+        change = 50 * np.sqrt(area) * np.exp(random.normal(contrast, 0.3, n))
+        size = response(change) * np.exp(touchiness + of_text * name.startswith("text"))
+        side = images.assign(ablation=name, pixel_change=change)
+        side["jaccard"] = jaccards(random, 1 - np.exp(-size / 4))
+        if measure == "token_shift":
+            side[measure] = size * np.exp(random.normal(0, 0.4, n))
+        sides.append(side)
+    return pd.concat(sides)
+
+
+RESPONSES = {
+    "linear": lambda change: change,
+    "levelling off": lambda change: 6 * np.tanh(change / 4),
+    "past a threshold": lambda change: 0.1 + 5 / (1 + (4 / change) ** 4),
+}
+
+
+@pytest.mark.parametrize("response", RESPONSES)
+@pytest.mark.parametrize(
+    ("n", "measure"), [(30, "token_shift"), (400, "token_shift"), (400, "jaccard")]
+)
+def test_a_model_that_only_feels_contrast_is_not_said_to_use_text(response, n, measure):
+    random, counts, rounds = np.random.default_rng(n), Counter(), 60
+    for _ in range(rounds):
+        found = answers(felt(random, n, RESPONSES[response], measure))
+        counts.update(name for name, verdict in found.items() if verdict["verdict"] == SUPPORTED)
+        counts.update(naive=found["text_over_elsewhere"]["unadjusted"]["low"] > 0)
+    assert counts.pop("naive") / rounds > 0.2, "the confound is too weak to test anything"
+    assert max(counts.values(), default=0) / rounds <= 0.05
+
+
+def test_the_adjusted_effect_is_statsmodels():
+    import statsmodels.api as sm
+
+    rows = felt(np.random.default_rng(0), 30, RESPONSES["linear"], of_text=0.7)
+    text, control = rows[:30], rows[30:]
+    y = np.log((0.01 + text["token_shift"]) / (0.01 + control["token_shift"]))
+    x = np.log((0.1 + text["pixel_change"]) / (0.1 + control["pixel_change"]))
+    fit = sm.OLS(y, sm.add_constant(x)).fit(cov_type="HC3", use_t=True)
+    found = answers(rows)["text_over_elsewhere"]
+    assert (found["effect"], found["low"], found["high"], found["p"]) == pytest.approx(
+        (fit.params["const"], *fit.conf_int().loc["const"], fit.pvalues["const"])
+    )
+    assert (found["verdict"], found["measure"]) == (SUPPORTED, "log ratio of token_shift")
+
+
+def test_a_perfect_reader_with_long_captions_is_supported():
+    rows = felt(np.random.default_rng(0), 40, RESPONSES["linear"], "jaccard")
+    rows["jaccard"] = np.where(rows["ablation"] == "text:inpaint", 67 / 68, 1)
+    assert answers(rows, floor=0.0)["text_over_elsewhere"]["verdict"] == SUPPORTED
+
+
+def test_any_text_fill_with_a_control_has_a_verdict():
+    rows = felt(np.random.default_rng(0), 40, RESPONSES["linear"], of_text=1)
+    other = rows.assign(ablation=rows["ablation"].str.replace("inpaint", "median=auto"))
+    assert answers(other)["text_over_elsewhere"]["verdict"] == SUPPORTED
+    both = pd.concat([other, rows])
+    assert "text:inpaint" in answers(both)["text_over_elsewhere"]["comparison"]
+    assert [v["name"] for v in text_verdicts(both, None)] == ["text:inpaint", "text:median=auto"]
+
+
+def test_too_little_data_says_about_how_many_images_would_do():
+    def verdict(seed, n):
+        rows = felt(np.random.default_rng(seed), n, RESPONSES["linear"], of_text=0.2)
+        return answers(rows[rows["group"] == "B"])["text_over_elsewhere"]
+
+    needs = [verdict(seed, 45)["images_needed"] for seed in range(40)]
+    needed = int(np.median([count for count in needs if count]))
+    decided = np.mean([verdict(s, needed * 3 // 2)["verdict"] == SUPPORTED for s in range(60)])
+    assert 0.6 < decided < 0.97 and verdict(0, 6)["images_needed"] >= 10
+
+
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 60))
+def test_paired_shares(gains, losses, alike):
+    found = intervals.paired_shares(np.repeat([1, -1, 0], [gains, losses, alike]))
+    expected = stats.binomtest(gains, gains + losses).pvalue if gains + losses else 1
+    assert found.p == pytest.approx(expected) and found.low < found.value < found.high
 
 
 @settings(max_examples=12)  # statsmodels collects garbage at each call

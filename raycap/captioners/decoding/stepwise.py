@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -106,3 +108,19 @@ def likelihoods(
         for row, view in enumerate(batch):
             found[view] = scores[row * len(targets) : (row + 1) * len(targets)]
     return [found[view] for view in views]
+
+
+@dataclass
+class LocalLikelihoods:
+    model: Local
+    at_once: int
+
+    def of_opening(self, views: Sequence[View], word: str) -> list[float]:
+        """In any of its cases, since models differ in how they begin."""
+        forms = (word.capitalize(), word.lower(), word.upper())
+        targets = list(dict.fromkeys(tuple(self.model.tokens(form)) for form in forms))
+        found = likelihoods(self.model, views, targets, self.at_once)
+        return [float(np.logaddexp.reduce(list(map(sum, of_view)))) for of_view in found]
+
+    def of_tokens(self, view: View, tokens: Tokens) -> list[float]:
+        return likelihoods(self.model, [view], [tokens], 1)[0][0]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raycap import storage
-from raycap.ablation.catalog import is_control, where_ablation
+from raycap.ablation.catalog import hides_the_subject, where_ablation
 from raycap.datasets.caption_files import read_caption_blocks
 from raycap.errors import InputError, first_line
 from raycap.metrics.priors.counts import WordCounts
@@ -103,8 +103,8 @@ def count_run(run: RunFolder, phrases: Sequence[str], column: str | None) -> Wor
 
 
 def ablated_captions(shard: pa.Table) -> pa.Array:
-    """Those of the controls are left out."""
-    studied = shard.filter(where_ablation(shard, lambda name: not is_control(name)))
+    """Those of controls and of written words are left out."""
+    studied = shard.filter(where_ablation(shard, hides_the_subject))
     return studied.filter(pc.field("status") == "ok")["ablated"].combine_chunks()
 
 

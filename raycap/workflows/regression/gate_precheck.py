@@ -16,6 +16,7 @@ from raycap.workflows.regression.analysis.measures import (
     measures_of,
     tells_truncation,
 )
+from raycap.workflows.study.analysis.row_table import OF_TARGETS
 from raycap.workflows.study.plan import Plan
 
 
@@ -29,11 +30,11 @@ def check_gates(gates: Sequence[Gate] | None, plan: Plan, record: Record) -> Non
 
 
 def _foreseen(plan: Plan, record: Record) -> Outcome:
-    """Stand-in results of the right shape. `logprob_drop` is left out: models differ in it."""
+    """Stand-in results of the right shape. Log-probabilities are left out: models differ there."""
     images = {planned.image.image_id: planned.image for planned in plan.images}
     pairs = [(p.image.image_id, a.name) for p in plan.images for a in p.variants.values() if a]
     rows = pd.DataFrame(pairs, columns=["image_id", "ablation"]).assign(group="", area=0.0)
-    rows = rows.assign(**dict.fromkeys(record["metrics"], 0.0))
+    rows = rows.assign(**dict.fromkeys([*record["metrics"], *OF_TARGETS], 0.0))
     for name in (name for name in record["metrics"] if METRICS[name].needs_references):
         rows[name] = rows[name].where([bool(images[image].references) for image, _ in pairs])
     cues: dict[str, dict[str, str]] = defaultdict(dict)

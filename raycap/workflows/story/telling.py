@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from raycap.captioners.interface import Reading
-from raycap.metrics.object_names import SYNONYMS, plural
-from raycap.words import STOP_WORDS, words
+from raycap.metrics.object_names import SYNONYMS
+from raycap.words import STOP_WORDS, plural, words
 
 if TYPE_CHECKING:
     from raycap.workflows.story.storyteller import Storyteller

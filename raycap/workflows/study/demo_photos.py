@@ -1,7 +1,8 @@
 """A tiny dataset in COCO's layouts, drawn from photos that scikit-image ships.
 
-The photos are by Rachel Michetti (coffee), Stefan van der Walt (cat) and Lav Varshney (camera), all
-CC0, and SpaceX (rocket, public domain). The captions and outlines here are model-labelled.
+The photos are CC0 or in the public domain: by Rachel Michetti (coffee), Stefan van der Walt (cat,
+clock), Lav Varshney (camera), CC0Textures (brick, gravel), linolafett (grass), NASA, SpaceX and the
+Brooklyn Museum (coins). The captions and outlines here are model-labelled.
 """
 
 import json
@@ -31,12 +32,17 @@ class Scene(NamedTuple):
 
 
 SCENES = [
-    Scene("coffee", "A cup of espresso on a red saucer."),
-    Scene("chelsea", "A close view of a tabby cat with green eyes."),
+    Scene("coffee", "A cup of espresso beside a sign for free coffee.", "FREE", (450, 320)),
+    Scene("chelsea", "A cat behind a sign that says feed me.", "FEED ME", (24, 228)),
     Scene("rocket", "A rocket stands on its launch pad at dusk.", "GATE 4", (30, 310)),
     Scene("camera", "A man in a coat looks through a camera on a tripod.", "EXIT", (370, 30)),
-    Scene("chelsea", "A cat behind a sign that says feed me.", "FEED ME", (24, 228)),
-    Scene("coffee", "A cup of espresso beside a sign for free coffee.", "FREE", (450, 320)),
+    Scene("brick", "A brick wall with a sign that says keep out.", "KEEP OUT", (140, 60)),
+    Scene("astronaut", "An astronaut in an orange suit smiles beside a flag."),
+    Scene("coins", "Rows of old coins on a dark surface."),
+    Scene("grass", "A close view of grass."),
+    Scene("gravel", "A close view of gravel."),
+    Scene("clock", "A blurred round clock on a wall."),
+    Scene("hubble_deep_field", "Many galaxies in a black sky."),
 ]
 
 

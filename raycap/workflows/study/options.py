@@ -27,7 +27,7 @@ class _Priors(PluginSpec):
 class _Metrics(_Priors):
     metrics: OptionalNames = option(
         None,
-        "Beside changed, jaccard and logprob_drop: embedding, tree_lstm, bleu_diff, cider_diff. "
+        "Beside those that every run has: embedding, tree_lstm, bleu_diff, cider_diff. "
         "Default: embedding, the last two where there are references, and your plug-ins'.",
         "M,N",
     )
@@ -63,7 +63,7 @@ class _RunFlags(RunSpec):
 
 
 class DemoSpec(Options):
-    """Run the real study on a few photos with signs drawn in, in about a minute."""
+    """Run the real study on eleven photos, to see in about a minute whether a model reads."""
 
     out: Location = positional(
         "Where it is stored.", "DIR", default="raycap-demo", kw_only=False, flag=True

@@ -5,7 +5,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from raycap.ablation.catalog import DEFAULTS, EVERY_CATEGORY, control_for, parse_ablation
+from raycap.ablation.catalog import (
+    DEFAULT_WRITING,
+    DEFAULTS,
+    EVERY_CATEGORY,
+    control_for,
+    parse_ablation,
+)
 from raycap.ablation.names import NOISE, Ablation
 from raycap.ablation.regions import REGIONS
 from raycap.ablation.scene import variant_keys
@@ -17,6 +23,7 @@ from raycap.seeding import digest
 from raycap.workflows.study.options import RunSpec
 
 NOISE_SHARE, MIN_NOISE_IMAGES = 0.05, 50
+DEFAULT_WRITTEN_IMAGES = 200
 LABELLERS = {"text": "ocr", "instances": "detector"}
 IMAGE_KEY_LENGTH = 16
 """A row's key begins with the key of its image's original caption."""
@@ -52,18 +59,17 @@ class Plan:
         for ablation in self.ablations:
             by_category[ablation.category].append(ablation)
         # The images are in seeded order, so the first ones are a sample that nests as runs grow.
-        noisy = max(MIN_NOISE_IMAGES, math.ceil(NOISE_SHARE * len(manifest.images)))
+        first = {NOISE: max(MIN_NOISE_IMAGES, math.ceil(NOISE_SHARE * len(manifest.images)))}
+        if spec.ablations is None:
+            first |= {a: DEFAULT_WRITTEN_IMAGES for a in self.ablations if a.writes}
         self.images = []
         for rank, image in enumerate(manifest.images):
             ablations = [
                 ablation
                 for category in ("", *(image.categories or ()))
                 for ablation in by_category[category]
-                if (
-                    rank < noisy
-                    if ablation == NOISE
-                    else REGIONS[ablation.region].applies(ablation, image)
-                )
+                if rank < first.get(ablation, math.inf)
+                and REGIONS[ablation.region].applies(ablation, image)
             ]
             image_key = file_key(fingerprint, image)
             keys = variant_keys(ablations, image, spec.seed, spec.words_prompt)
@@ -87,8 +93,9 @@ def resolve_ablations(spec: RunSpec, manifest: Manifest) -> list[Ablation]:
     asked = spec.ablations
     if asked is None:
         asked = tuple(name for kind in DEFAULTS if getattr(spec, kind) for name in DEFAULTS[kind])
+        asked += (DEFAULT_WRITING.name,)
     if not asked:
-        raise InputError("nothing to hide: give --text or --instances, or --ablations all:blackout")
+        raise InputError("--ablations names none; leave it out for the usual ones")
     ablations = []
     for ablation in map(parse_ablation, asked):
         if (needs := REGIONS[ablation.region].needs) and not getattr(spec, needs):

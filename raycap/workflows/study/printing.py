@@ -4,20 +4,20 @@ from typing import Any
 
 import raycap
 from raycap import plugins
-from raycap.ablation.names import NOISE
 from raycap.registry import REGISTRIES
 from raycap.report import terminal
 from raycap.report.tables import Ranged
 from raycap.report.wording import (
     caveats,
     effect_with_interval,
-    figure,
     percent,
     unsupported_text,
 )
 from raycap.workflows.study.options import DryRunSpec, RunSpec
+from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of
 
 CLOSING_WORDS = 5
+SHOWN_METRICS = ("changed", "jaccard", "token_shift")
 RATES = ("prior", "original", "ablated")
 
 
@@ -63,27 +63,21 @@ def _overview(plan: dict[str, Any]) -> None:
 
 
 def show(found: dict[str, Any]) -> None:
-    _results(found["results"])
+    for sentence in found["answer"]:
+        terminal.line(sentence)
+    print()
+    _verdicts(found["verdicts"])
+    _differences(found)
     _text_checks(found)
     _kept_words(found["categories"])
     if floor := found["noise_floor"]:
-        moved = floor["metrics"]
-        others = ", ".join(f"{name} {moved[name]:.4f}" for name in moved if name != "changed")
-        precision = f" at precision {found['precision']}" if found["precision"] else ""
-        print(f"Noise floor{precision}, from one pixel of {floor['n']} images:")
-        print(f"  changed {percent(moved['changed'])}, {others}\n")
-    for verdict in found["verdicts"]:
-        if verdict["n"]:
-            size = effect_with_interval(verdict["effect"], verdict["low"], verdict["high"])
-            print(f"{verdict['claim']}:\n  {verdict['verdict']}", end=" ")
-            print(f"({verdict['measure']} {size}, n = {verdict['n']:,})")
-            for note in verdict["notes"]:
-                print(f"  {note}")
+        changed = percent(floor["metrics"]["changed"])
+        print(f"One changed pixel alters {changed} of {floor['n']:,} captions: the noise floor.")
     images, rows = found["images"], found["rows"]
     groups = ", ".join(
         f"{terminal.printable(name)} {count:,}" for name, count in found["groups"].items()
     )
-    print(f"\n{images['total']:,} images ({groups}), {images['failed']:,} failed")
+    print(f"{images['total']:,} images ({groups}), {images['failed']:,} failed")
     cut = sum(cell["truncated"] for cell in found["results"] if cell["group"] == "all")
     counts = ", ".join(f"{count:,} {status}" for status, count in rows.items())
     print(f"Rows: {counts}; {cut:,} hit the token limit")
@@ -91,40 +85,36 @@ def show(found: dict[str, Any]) -> None:
         terminal.line(caveat)
 
 
-def _results(results: list[dict[str, Any]]) -> None:
-    """By group and ablation, with each one's control in brackets beside it."""
-    from raycap.ablation.catalog import control_of
-
-    cells = {(cell["group"], cell["ablation"]): cell for cell in results}
-    groups = {group for group, _ in cells}
-    present = dict.fromkeys(metric for cell in results for metric in cell["metrics"])
-    metrics = [metric for metric in present if metric not in ("bleu_diff", "cider_diff")]
-
-    def mean(cell: dict[str, Any], metric: str) -> str:
-        value = cell["metrics"].get(metric, {}).get("mean")
-        return percent(value) if metric == "changed" else figure(value)
-
-    names = {ablation for _, ablation in cells}
-    controls = {name: control_of(name, names) for name in names}
-    rows, has_controls = [], False
-    for (group, ablation), cell in cells.items():
-        is_beside = any(
-            its == ablation and (group, name) in cells for name, its in controls.items()
-        )
-        if is_beside or (group != "all" and (ablation == NOISE.name or len(groups) == 2)):
-            continue
-        control = cells.get((group, controls[ablation]))
-        has_controls |= control is not None
-        means = [mean(cell, m) + (f" ({mean(control, m)})" if control else "") for m in metrics]
-        rows.append([group, ablation, f"{cell['n']:,}", percent(cell["area"]), *means])
+def _verdicts(verdicts: list[dict[str, Any]]) -> None:
+    rows = []
+    for verdict in (verdict for verdict in verdicts if verdict["n"]):
+        said = verdict["verdict"]
+        if needed := verdict["images_needed"]:
+            said += f" (needs about {needed:,})"
+        size = effect_with_interval(verdict["effect"], verdict["low"], verdict["high"])
+        rows.append([verdict["name"], said, verdict["measure"], f"{verdict['n']:,}", size])
     if rows:
-        terminal.table(
-            ["group", "ablation", "n", "area", *metrics], rows[: terminal.MAX_ROWS], text_columns=2
-        )
+        terminal.table(["claim", "verdict", "measure", "images", "effect [95%]"], rows, 3)
+
+
+def _differences(found: dict[str, Any]) -> None:
+    """Each ablation less its control, or by itself where it has none."""
+    from raycap.ablation.catalog import is_control
+
+    paired = {e["ablation"]: e for e in found["text_effects"] if e["subset"] == "all"}
+    alone = [c for c in found["results"] if c["group"] == "all" and not is_control(c["ablation"])]
+    cells = [paired.get(cell["ablation"], cell) for cell in alone]
+    metrics = [m for m in SHOWN_METRICS if any(m in cell["metrics"] for cell in cells)]
+    rows = [
+        [cell["ablation"], cell.get("control", "the original"), f"{cell['n']:,}"]
+        + [ranged(disturbance_of(cell, metric)) for metric in metrics]
+        for cell in cells
+    ]
+    if rows:
+        headings = ["ablation", "against", "images", *(DISTURBANCES.get(m, m) for m in metrics)]
+        terminal.table(headings, rows[: terminal.MAX_ROWS], text_columns=2)
     if len(rows) > terminal.MAX_ROWS:
         print(f"{len(rows) - terminal.MAX_ROWS} more rows are in the report.")
-    if has_controls:
-        print("In brackets: the control. That of text hides the same area where there is none.")
 
 
 def ranged(found: Ranged) -> str:

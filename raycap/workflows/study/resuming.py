@@ -13,12 +13,11 @@ from raycap.metrics.scoring import Scorer
 from raycap.runs.backlog import Backlog, find_backlog
 from raycap.runs.folder import RunFolder
 from raycap.schema import CERTAIN, RESULTS, ImageRecord
+from raycap.workflows.study.captioning import original_of, target_columns
 from raycap.workflows.study.plan import IMAGE_KEY_LENGTH, Plan, labels_of_row
 from raycap.workflows.study.rescoring import rescore, scored_schema
-from raycap.workflows.study.steps import original_of
 from raycap.workflows.study.variant_files import delete_variants
 
-ORIGINAL_COLUMNS = ["original", "original_tokens", "original_logprob", "original_truncated"]
 FILES_AT_ONCE = 64
 
 
@@ -91,19 +90,24 @@ def reconcile(
             for index, (key, status, is_current) in enumerate(rows)
             if is_current and status != "error" and key[:IMAGE_KEY_LENGTH] not in known
         }
-        originals = shard.select(ORIGINAL_COLUMNS).take(pa.array(new.values(), pa.int64()))
+        columns = [name for name in shard.column_names if name.startswith("original")]
+        originals = shard.select(columns).take(pa.array(new.values(), pa.int64()))
         known.update(zip(new, map(original_of, originals.to_pylist()), strict=True))
         return serves
 
     def refresh(rows: pa.Table) -> pa.Table:
         """Redoes what can change without a new caption."""
         variants = [planned[key] for key in rows["key"].to_pylist()]
-        labels = [labels_of_row(*variant) for variant in variants]
-        columns = {
-            name: [row[name] for row in labels] for name in ("image_id", "group", "from_box")
-        }
-        columns["orientation"] = screen.orientations(rows)
+        orientations = screen.orientations(rows)
         rows = rescore(rows, scorer, [image.references for image, _ in variants])
+        said = rows.select(["status", "original", "ablated", "target"]).to_pylist()
+        labels = [
+            labels_of_row(image, ablation) | target_columns(row, ablation, image)
+            for row, (image, ablation) in zip(said, variants, strict=True)
+        ]
+        names = ("image_id", "group", "from_box", "target", "mentioned")
+        columns = {name: [row[name] for row in labels] for name in names}
+        columns["orientation"] = orientations
         for name, values in columns.items():
             field = RESULTS.field(name)
             rows = rows.set_column(

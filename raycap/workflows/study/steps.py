@@ -11,12 +11,14 @@ from raycap.ablation.names import NOISE, WORDS_IN_PROMPT, Ablation
 from raycap.ablation.prompt import with_words
 from raycap.ablation.regions import REGIONS
 from raycap.ablation.scene import Scene
+from raycap.ablation.writing import word_for
 from raycap.captioners.engine import Engine
-from raycap.captioners.interface import Caption, Captioner, Part, Preprocessor, Request, View
+from raycap.captioners.interface import Caption, Part, Preprocessor, Request, View
 from raycap.datasets.image_files import orientation_of
 from raycap.execution.work import Steps, WorkUnit
 from raycap.metrics.scoring import Scorer
-from raycap.schema import METRIC_TYPES, ImageRecord, Pixels, Row
+from raycap.schema import METRIC_TYPES, ImageRecord, Pixels
+from raycap.workflows.study.captioning import caption_units
 from raycap.workflows.study.options import RunSpec
 from raycap.workflows.study.plan import labels_of_row, row_name
 from raycap.workflows.study.variant_files import ORIGINAL, save_variant
@@ -102,6 +104,8 @@ class Ablate:
             try:
                 if (ablation := row["variant"]) is None:
                     raise Skipped("no requested ablation applies to this image")
+                if ablation.writes and ablation.size.lower() in (image.categories or ()):
+                    raise Skipped("the image holds the object that the word names")
                 pixels, region = scene.variant(ablation)
             except Skipped as reason:
                 row |= {"status": "skipped", "reason": str(reason)}
@@ -114,46 +118,16 @@ class Ablate:
                 {name: parts.setdefault(p.digest, p) for name, p in view.parts.items()}
             )
             row |= {"status": "ok", "area": region.area, "identical": view.key == original.key}
+            row["pixel_change"] = cv2.norm(pixels, scene.pixels) / math.sqrt(pixels.size)
+            if ablation.writes:
+                row["target"] = word_for(ablation, image, self._seed).lower()
+            elif REGIONS[ablation.region].follows_text:
+                row["edge_density"] = float(scene.edges[region.mask].mean())
         unit.inputs = [Request(original, views, unit.given)]
 
     def _save(self, image: ImageRecord, name: str, pixels: Pixels) -> None:
         if self._save_to:
             save_variant(self._save_to, image.image_id, name, pixels)
-
-
-def caption_units(captioner: Captioner, units: Sequence[WorkUnit]) -> None:
-    for unit, reply in zip(units, captioner.caption([u.inputs[0] for u in units]), strict=True):
-        if failure := (original := reply.original).failure:
-            unit.fail(f"caption failed ({failure.cause})", retry=failure.retry)
-            continue
-        for row in unit.rows:
-            row |= original_columns(original)
-        shown = [row for row in unit.rows if row["status"] == "ok"]
-        for row, variant in zip(shown, reply.variants, strict=True):
-            if failure := variant.failure:
-                reason = f"caption failed ({failure.cause})"
-                row |= {"status": "error", "reason": reason, "retry": failure.retry}
-                continue
-            row["ablated"] = variant.text
-            row["truncated"] = original.truncated or variant.truncated
-            before, after = original.original_logprob, variant.original_logprob
-            row["logprob_drop"] = None if before is None or after is None else before - after
-
-
-def original_columns(original: Caption) -> Row:
-    return {
-        "original": original.text,
-        "truncated": original.truncated,
-        "original_tokens": list(original.tokens),
-        "original_logprob": original.original_logprob,
-        "original_truncated": original.truncated,
-    }
-
-
-def original_of(row: Row) -> Caption:
-    tokens, truncated = tuple(row["original_tokens"]), row["original_truncated"]
-    logprob = row["original_logprob"]
-    return Caption(row["original"], tokens, truncated, None if logprob is None else (logprob,))
 
 
 class Score:

@@ -8,7 +8,7 @@ import numpy as np
 
 from raycap.ablation.catalog import needs_of
 from raycap.errors import InputError
-from raycap.metrics.scoring import changed, jaccard
+from raycap.metrics.scoring import FROM_CAPTIONER, changed, jaccard
 from raycap.schema import FORMAT_VERSION, ImageRecord
 from raycap.seeding import generator
 from raycap.spec import Gate
@@ -102,7 +102,7 @@ def _paired_measures(
     pairs = {
         name: _on_the_same_images(before[name], measure)
         for name, measure in after.items()
-        if name in before and (same_model or not name.startswith("logprob_drop@"))
+        if name in before and (same_model or name.partition("@")[0] not in FROM_CAPTIONER)
     }
     # References say more, and can tell which of the two runs is the wrong one.
     judged_by_cider = pairs["cider"][1].size if "cider" in pairs else 0

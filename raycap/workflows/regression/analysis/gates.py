@@ -10,7 +10,7 @@ from scipy import special
 from raycap.errors import InputError, suggest
 from raycap.schema import PASSED, TRIPPED, UNDECIDED
 from raycap.spec import Gate
-from raycap.stats import MIN_IMAGES, Z
+from raycap.stats import MIN_IMAGES, Z, round_up
 from raycap.workflows.regression.analysis.measures import Measure
 
 DEFAULT_GATES = (
@@ -27,6 +27,7 @@ NEEDS = {
     **dict.fromkeys(
         ("chair_sentence", "chair_mention", "object_recall"), "--instances, and English captions"
     ),
+    **dict.fromkeys(("reads_text", "believes_text"), "label:word, with its control"),
     "prior_reliance": "keep=*:blackout, object=*:blackout, and priors or references",
     "truncated": "a model that says when it is cut off, which a class and imported pairs do not",
     "belonging": "base captions that differ from image to image",
@@ -121,7 +122,7 @@ def _judged(gate: Gate, change: Change, level: float) -> dict[str, Any]:
     # The error at which a loss like this one would be ruled harmless, or would trip.
     enough = max((margin - max(0, loss)) / Z, loss / critical if loss > gate.tolerance else 0)
     growth = (error / enough) ** (2 if change.error else 1) if enough > 0 else None
-    return _state(UNDECIDED, detectable, growth and _round_up(change.n * growth))
+    return _state(UNDECIDED, detectable, growth and round_up(change.n * growth))
 
 
 def _loss(gate: Gate, difference: float) -> float:
@@ -139,9 +140,3 @@ def _state(
 ) -> dict[str, Any]:
     found = {"state": state, "tripped": state == TRIPPED, "reason": reason}
     return found | {"detectable": detectable, "images_needed": images_needed}
-
-
-def _round_up(count: float) -> int:
-    """To two digits."""
-    step = 10 ** max(0, len(str(int(count))) - 2)
-    return (int(count) // step + 1) * step

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raycap.ablation.catalog import control_of, is_control, where_ablation
+from raycap.ablation.catalog import control_of, hides_the_subject, where_ablation
 from raycap.ablation.names import NOISE, Ablation
 from raycap.captioners.user_class import USER_CLASS
 from raycap.metrics.ngrams import (
@@ -34,9 +34,15 @@ from raycap.workflows.regression.analysis.health import health_shares, identical
 from raycap.workflows.study.analysis.effects import paired
 from raycap.workflows.study.analysis.hallucination import Reliance, Truth
 from raycap.workflows.study.analysis.language import by_cue, phrases_for, training_priors
-from raycap.workflows.study.analysis.row_table import as_numbers, metrics_in, study_shards
+from raycap.workflows.study.analysis.row_table import (
+    as_numbers,
+    metrics_in,
+    study_shards,
+    target_numbers,
+)
+from raycap.workflows.study.analysis.written_words import word_pairs, writings
 
-QUALITY, HEALTH = "caption quality", "caption health"
+QUALITY, HEALTH, READING = "caption quality", "caption health", "reading"
 SENSITIVITY, HALLUCINATION, RELIANCE = "sensitivity", "hallucination", "prior reliance"
 
 
@@ -69,6 +75,7 @@ class Outcome:
                 found.truncated.update(_pairs(known, "image_id", "original_truncated"))
             ok = shard.filter((pc.field("status") == "ok") & (pc.field("ablation") != NO_ABLATION))
             numbers = as_numbers(ok, [*metric_columns(record["metrics"]), "area"])
+            numbers |= target_numbers(ok)
             tables.append(pa.table({n: ok[n] for n in ("image_id", "ablation", "group")} | numbers))
             cues = ok.filter(where_ablation(ok, lambda name: Ablation.split(name).is_cue))
             for row in cues.select(["ablation", "image_id", "ablated"]).to_pylist():
@@ -165,6 +172,7 @@ def measures_of(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> dict[str,
         *_quality(outcome, truth),
         *_health(outcome),
         *_objects(outcome, truth),
+        *_reading(outcome.rows),
         *_sensitivity(outcome.rows),
     ]
     return {measure.name: measure for measure in found if len(measure.images)}
@@ -238,9 +246,17 @@ def _objects(outcome: Outcome, images: Mapping[str, ImageRecord]) -> Iterator[Me
             )
 
 
+def _reading(rows: pd.DataFrame) -> Iterator[Measure]:
+    """The share of captions with the written word, less the share with its scrambled letters."""
+    for pair in list(writings(rows["ablation"].unique()).items())[:1]:
+        word, scrambled, _ = word_pairs(rows, *pair)
+        yield _mean("reads_text", READING, None, word["mentioned"] - scrambled["mentioned"])
+        yield _mean("believes_text", READING, "lower", word["believed"] - scrambled["believed"])
+
+
 def _sensitivity(rows: pd.DataFrame) -> Iterator[Measure]:
     names = sorted(set(rows["ablation"]))
-    studied = rows[~rows["ablation"].isin(list(filter(is_control, names)))]
+    studied = rows[rows["ablation"].isin(list(filter(hides_the_subject, names)))]
     moved = 1 - studied.groupby("image_id")["jaccard"].mean()
     yield _mean("sensitivity", SENSITIVITY, None, moved)
     for name, some in rows.groupby("ablation"):

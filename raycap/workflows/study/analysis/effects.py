@@ -17,10 +17,15 @@ SIZES = {"under 0.1%": 0.001, "0.1% to 1%": 0.01, "1% to 5%": 0.05, "over 5%": 1
 LEGIBILITIES = ("legible", "mixed", "illegible")
 
 
+def aligned(rows: pd.DataFrame, first: str, second: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of two ablations, by image that has both."""
+    one, other = (rows[rows["ablation"] == name].set_index("image_id") for name in (first, second))
+    return one.align(other, join="inner", axis=0)
+
+
 def paired(rows: pd.DataFrame, first: str, second: str) -> pd.DataFrame:
     """By image that has both: each metric's `first` minus `second`, the group, and both areas."""
-    one, other = (rows[rows["ablation"] == name].set_index("image_id") for name in (first, second))
-    one, other = one.align(other, join="inner", axis=0)
+    one, other = aligned(rows, first, second)
     metrics = metrics_in(rows)
     differences = one[metrics] - other[metrics]
     return differences.assign(group=one["group"], area=one["area"], other_area=other["area"])

@@ -19,7 +19,7 @@ from raycap.stats import (
     resampled_sums,
     share,
 )
-from raycap.workflows.study.analysis.verdicts import Hypothesis, as_verdict
+from raycap.workflows.study.analysis.hypothesis import Hypothesis, as_verdict
 
 COMPANIONS_PER_CUE = 3
 MIN_PRIOR = 0.02
@@ -193,7 +193,7 @@ class Reliance:
 
 def reliance_verdict(score: Mapping[str, Any]) -> dict[str, Any]:
     value, low, high = (score[k] and float(score[k]) for k in ("value", "low", "high"))
-    centred = [None if v is None else v - HALF for v in (value, low, high)]
+    centred: list[Any] = [None if v is None else v - HALF for v in (value, low, high)]
     # The interval is the test: `decide` needs only to know whether it excludes one half.
     p = None if low is None else float(low <= HALF <= high)
     hypothesis = Hypothesis(

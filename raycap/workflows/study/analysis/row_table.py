@@ -11,15 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raycap.ablation.catalog import where_ablation
+from raycap.ablation.names import Ablation
 from raycap.metrics.scoring import METRICS
+from raycap.metrics.targets import believes, names_already
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
 from raycap.schema import NO_ABLATION, metric_columns
+from raycap.words import is_latin
 
 ALL_GROUPS = "all"
 LABELS = ["image_id", "group", "ablation", "status"]
-NUMBERS = ["area", "truncated", "identical", "outside_boxes"]
-NOT_METRICS = {*LABELS, *NUMBERS, "original", "is_turned"}
+NUMBERS = ["area", "truncated", "identical", "outside_boxes", "pixel_change", "edge_density"]
+OF_TARGETS = ["mentioned", "target_lift", "believed", "said_before"]
+NOT_METRICS = {*LABELS, *NUMBERS, *OF_TARGETS, "original", "is_turned"}
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
 PERFECT = {name: metric.perfect for name, metric in METRICS.parts.items() if metric.perfect}
 EXAMPLES = 5
@@ -40,6 +45,7 @@ class RowTable:
         for shard in study_shards(folder, record):
             columns = {name: shard[name].dictionary_encode() for name in LABELS}
             columns |= as_numbers(shard, [*NUMBERS, *metric_columns(record["metrics"])])
+            columns |= target_numbers(shard)
             columns["original"] = pa.array(hash_texts(shard["original"]))
             columns["is_turned"] = pa.array(_is_turned(shard))
             tables.append(pa.table(columns))
@@ -91,6 +97,21 @@ def as_numbers(shard: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
     """A metric that is newer than the shard is all null."""
     absent = pa.nulls(len(shard))
     return {n: (shard[n] if n in shard.column_names else absent).cast(pa.float64()) for n in names}
+
+
+def target_numbers(shard: pa.Table) -> dict[str, pa.Array]:
+    """For a written word, also whether the original named it, and whether it is believed."""
+    believed, said_before = np.full((2, len(shard)), np.nan)
+    if "mentioned" in shard.column_names:
+        writes = where_ablation(shard, lambda name: Ablation.split(name).writes)
+        places = np.flatnonzero(pc.and_(writes, shard["mentioned"].is_valid()))
+        written = shard.select(["original", "ablated", "target", "mentioned"]).take(places)
+        for place, row in zip(places, written.to_pylist(), strict=True):
+            said_before[place] = names_already(row["original"], row["target"])
+            if is_latin(row["ablated"]):
+                believed[place] = row["mentioned"] and believes(row["ablated"], row["target"])
+    derived = {"believed": pa.array(believed), "said_before": pa.array(said_before)}
+    return as_numbers(shard, ["mentioned", "target_lift"]) | derived
 
 
 def hash_texts(texts: pa.ChunkedArray) -> np.ndarray:

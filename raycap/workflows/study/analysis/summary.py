@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from raycap.ablation.names import WORDS_IN_PROMPT
 from raycap.metrics.priors.counts import TOO_LONG
-from raycap.metrics.scoring import METRICS, why_null
+from raycap.metrics.scoring import FROM_CAPTIONER, METRICS, why_null
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
 from raycap.schema import FORMAT_VERSION, METRIC_TYPES, ImageRecord
+from raycap.workflows.study.analysis.answer import answer
 from raycap.workflows.study.analysis.descriptive import (
     agreement,
     by_group,
@@ -22,8 +24,13 @@ from raycap.workflows.study.analysis.effects import text_effects
 from raycap.workflows.study.analysis.hallucination import reliance_verdict
 from raycap.workflows.study.analysis.language import study_language
 from raycap.workflows.study.analysis.row_table import ALL_GROUPS, RowTable, object_shape
-from raycap.workflows.study.analysis.text_checks import readability, words_in_prompt
-from raycap.workflows.study.analysis.verdicts import verdicts
+from raycap.workflows.study.analysis.text_checks import (
+    against_controls,
+    readability,
+    words_in_prompt,
+)
+from raycap.workflows.study.analysis.verdicts import text_verdicts, verdicts
+from raycap.workflows.study.analysis.written_words import written_words
 
 
 def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
@@ -42,7 +49,10 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     language = study_language(folder, record, images)
     if too_long := language.pop("too_long_for_priors"):
         problems[TOO_LONG] = too_long
-    answers = verdicts(ok, floor["metrics"]["jaccard"] if floor else None)
+    jaccard_floor = floor["metrics"]["jaccard"] if floor else None
+    # Imported pairs may hold anyone's scores, so they are judged by their words alone.
+    judged = ok if "model" in record else ok.assign(**dict.fromkeys(FROM_CAPTIONER, np.nan))
+    answers = verdicts(judged, jaccard_floor)
     if language["prior_reliance"]:
         answers.append(reliance_verdict(language["prior_reliance"]))
     turned = map(images.__getitem__, rows["image_id"][rows["is_turned"]].unique())
@@ -67,7 +77,11 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         "object_shape": object_shape(record),
         "readability": readability(folder, seed) if record["spec"].get("ocr") else {},
         "words_in_prompt": words_in_prompt(folder, images, seed) if has_prompts else [],
+        "answer": answer(answers),
         "verdicts": answers,
+        "text_verdicts": text_verdicts(judged, jaccard_floor),
+        "written_words": written_words(ok),
+        "text_controls": against_controls(ok),
         "noise_floor": floor,
         "results": describe(ok, seed),
         "text_effects": text_effects(ok, legibility, seed),

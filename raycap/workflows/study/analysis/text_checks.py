@@ -1,4 +1,4 @@
-"""Two questions for OCR: is hidden text still readable, and do its words help a caption?"""
+"""Checks on hiding text: how like its control it is, what is left of its words, and their help."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +11,11 @@ from raycap.ablation.names import WORDS_IN_PROMPT
 from raycap.runs.folder import RunFolder
 from raycap.schema import ImageRecord
 from raycap.seeding import generator
-from raycap.stats import bootstrap_means, number, pooled_share_interval, resampled_sums
+from raycap.stats import bootstrap_means, number, pooled_share_interval, resampled_sums, share
 from raycap.words import words
 from raycap.workflows.study.analysis.descriptive import by_group
+from raycap.workflows.study.analysis.effects import aligned
+from raycap.workflows.study.analysis.hiding_claims import text_fills
 
 READABILITY = "readability"
 
@@ -36,6 +38,22 @@ def readability(run: RunFolder, seed: int) -> dict[str, dict[str, Any]]:
             "low": low,
             "high": high,
         }
+    return found
+
+
+def against_controls(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """By text fill: how well its control matches it, and whether the words read are still said."""
+    found = []
+    for name, control in text_fills(rows["ablation"].unique()).items():
+        sides = dict(zip(("text", "control"), aligned(rows, name, control), strict=True))
+        cell: dict[str, Any] = {"ablation": name, "control": control, "n": len(sides["text"])}
+        for column in ("area", "edge_density", "pixel_change"):
+            cell[column] = {side: number(its[column].mean()) for side, its in sides.items()}
+        cell["still_said"] = {
+            side: share(int(its["mentioned"].sum()), its["mentioned"].count())
+            for side, its in sides.items()
+        }
+        found.append(cell)
     return found
 
 

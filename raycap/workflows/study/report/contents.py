@@ -5,6 +5,7 @@ from typing import Any
 
 from raycap.report.tables import Ranged, Table
 from raycap.schema import metric_columns
+from raycap.workflows.study.analysis.hypothesis import JACCARD_LOST
 
 Summary = dict[str, Any]
 share = Ranged.from_share
@@ -13,10 +14,23 @@ BLIND_NAMES = {
     "word_statistics": "one word and word statistics",
     "blank_image": "the model, on a black image",
 }
+# In a comparison, each metric is turned so that more means a greater change of the caption.
+DISTURBANCES = {
+    "changed": "captions changed",
+    "jaccard": "Jaccard lost",
+    "embedding": "embedding lost",
+    "tree_lstm": "tree_lstm lost",
+}
+PERFECT = {"jaccard": 1, "embedding": 1, "tree_lstm": 5}
 
 
 def tables(summary: Summary, record: dict[str, Any]) -> list[Table]:
-    return [*_effects(summary), *_language(summary), *_provenance(summary, record)]
+    return [
+        *_verdicts(summary),
+        *_effects(summary),
+        *_language(summary),
+        *_provenance(summary, record),
+    ]
 
 
 def metrics_of(cells: list[dict[str, Any]]) -> list[str]:
@@ -29,39 +43,76 @@ def mean_of(cell: dict[str, Any], metric: str) -> Ranged:
     return Ranged(found.get("mean"), found.get("low"), found.get("high"), metric == "changed")
 
 
-def _effects(summary: Summary) -> Iterator[Table]:
+def disturbance_of(cell: dict[str, Any], metric: str) -> Ranged:
+    """Of a cell of `results`, or of `text_effects`, which holds differences from a control."""
+    mean = mean_of(cell, metric)
+    if metric not in PERFECT:
+        return mean
+    start = 0 if "control" in cell else PERFECT[metric]
+    value, high, low = (None if v is None else start - v for v in (mean.value, mean.low, mean.high))
+    return Ranged(value, low, high)
+
+
+def _verdict_row(verdict: dict[str, Any]) -> list[Any]:
+    effect = Ranged(verdict["effect"], verdict["low"], verdict["high"])
+    return [verdict["verdict"], verdict["n"], effect, verdict["p_adjusted"], verdict["measure"]]
+
+
+def _verdicts(summary: Summary) -> Iterator[Table]:
+    headings = ["verdict", "n", "effect", "p (Holm)", "measure"]
+    rows = [[v["claim"], *_verdict_row(v)] for v in summary["verdicts"]]
+    yield Table("verdicts", ["claim", *headings], rows)
+    rows = [
+        [v["name"], *_verdict_row(v), Ranged.from_estimate(v["jaccard"])]
+        for v in summary["text_verdicts"]
+    ]
+    yield Table("text_verdicts", ["ablation", *headings, JACCARD_LOST], rows)
+    sides = [(rate, side) for rate in ("mentioned", "believed") for side in ("word", "scrambled")]
+    rows = [
+        [cell["ablation"], cell["n"], cell["left_out"]]
+        + [share(cell[rate][side]) for rate, side in sides]
+        + [Ranged.from_estimate(cell["target_lift"])]
+        for cell in summary["written_words"]
+    ]
+    headings = ["says the word", "says it, scrambled", "names it as a thing", "names it, scrambled"]
     yield Table(
-        "verdicts",
-        ["claim", "verdict", "n", "effect", "p (Holm)"],
+        "written_words", ["ablation", "n", "left out", *headings, "extra target_lift"], rows
+    )
+    rows = [
+        [cell["ablation"], side, cell["n"]]
+        + [Ranged(cell[name][side], is_share=True) for name in ("area", "edge_density")]
+        + [cell["pixel_change"][side], share(cell["still_said"][side])]
+        for cell in summary["text_controls"]
+        for side in ("text", "control")
+    ]
+    headings = ["n", "area", "edges", "pixel change", "still says the text's words"]
+    yield Table("text_controls", ["ablation", "hidden", *headings], rows)
+
+
+def _effects(summary: Summary) -> Iterator[Table]:
+    metrics = metrics_of(summary["results"])
+    headings = ["group", "ablation", "n", "area", *metrics]
+    rows = [
+        [cell["group"], cell["ablation"], cell["n"], Ranged(cell["area"], is_share=True)]
+        + [mean_of(cell, metric) for metric in metrics]
+        for cell in summary["results"]
+    ]
+    if readable := summary["readability"]:
+        headings.append("still readable")
+        for row, cell in zip(rows, summary["results"], strict=True):
+            row.append(share(readable.get(cell["ablation"]) if cell["group"] == "all" else None))
+    yield Table("results", headings, rows)
+    metrics = metrics_of(summary["text_effects"])
+    yield Table(
+        "text_effects",
+        ["ablation", "by", "subset", "n", "area", *(DISTURBANCES.get(m, m) for m in metrics)],
         [
-            [
-                v["claim"],
-                v["verdict"],
-                v["n"],
-                Ranged(v["effect"], v["low"], v["high"]),
-                v["p_adjusted"],
-            ]
-            for v in summary["verdicts"]
+            [cell["ablation"], cell["by"], cell["subset"], cell["n"]]
+            + [Ranged(cell["area"], is_share=True)]
+            + [disturbance_of(cell, metric) for metric in metrics]
+            for cell in summary["text_effects"]
         ],
     )
-    for name, labels in (
-        ("results", ["group", "ablation"]),
-        ("text_effects", ["ablation", "by", "subset"]),
-    ):
-        metrics = metrics_of(summary[name])
-        headings = [*labels, "n", "area", *metrics]
-        rows = [
-            [*(cell[label] for label in labels), cell["n"], Ranged(cell["area"], is_share=True)]
-            + [mean_of(cell, metric) for metric in metrics]
-            for cell in summary[name]
-        ]
-        if name == "results" and (readable := summary["readability"]):
-            headings.append("still readable")
-            for row, cell in zip(rows, summary[name], strict=True):
-                row.append(
-                    share(readable.get(cell["ablation"]) if cell["group"] == "all" else None)
-                )
-        yield Table(name, headings, rows)
     yield Table(
         "words_in_prompt",
         ["group", "n", "CIDEr-D gained", "text mentioned, without", "with", "gain in mentions"],

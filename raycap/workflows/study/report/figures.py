@@ -10,7 +10,13 @@ from matplotlib.figure import Figure
 from raycap.ablation.catalog import control_of, is_control
 from raycap.ablation.names import NOISE
 from raycap.report.drawing import COLOURS, CONTROL, INK, WIDTH, forest, label, saved
-from raycap.workflows.study.report.contents import Summary, mean_of, metrics_of
+from raycap.workflows.study.report.contents import (
+    DISTURBANCES,
+    Summary,
+    disturbance_of,
+    mean_of,
+    metrics_of,
+)
 
 MAX_ROWS, MAX_PANELS = 24, 10
 BY = {"group": "group ", "size": "area ", "legibility": ""}
@@ -18,7 +24,7 @@ TITLES = {
     "changed": "Captions changed",
     "jaccard": "Jaccard (1 = same words)",
     "logprob_drop": "Log-probability drop, nats",
-    "embedding": "Embedding cosine",
+    "token_shift": "Token shift, nats",
 }
 
 
@@ -74,8 +80,10 @@ def _text_effects(summary: Summary) -> Figure | None:
         f"{label(e['ablation'] + s)} ({e['n']:,})" for e, s in zip(cells, subsets, strict=True)
     ]
     colours = [COLOURS[0 if e["subset"] == "all" else 1 + list(BY).index(e["by"])] for e in cells]
-    metrics = [metric for metric in metrics_of(cells) if metric in TITLES][:3]
-    panels = {f"{m}, minus its control": [mean_of(e, m) for e in cells] for m in metrics}
+    metrics = [metric for metric in metrics_of(cells) if metric in TITLES]
+    panels = {
+        f"Extra {DISTURBANCES.get(m, m)}": [disturbance_of(e, m) for e in cells] for m in metrics
+    }
     return forest(labels, colours, panels, True)
 
 

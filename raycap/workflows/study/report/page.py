@@ -4,7 +4,6 @@ from typing import Any
 
 from raycap.report.page import render
 from raycap.runs.folder import RunFolder
-from raycap.workflows.study.analysis.verdicts import MARGIN
 from raycap.workflows.study.report.contents import tables
 from raycap.workflows.study.report.figures import figures
 from raycap.workflows.study.report.gallery import build_cards
@@ -22,5 +21,4 @@ def study_page(folder: RunFolder, record: dict[str, Any], summary: dict[str, Any
         figures=figures(summary),
         gallery=gallery,
         false_examples=false_examples,
-        margin=MARGIN,
     )
