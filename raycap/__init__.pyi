@@ -17,6 +17,7 @@ from .workflows.priors.api import count_priors as count_priors
 from .workflows.priors.api import typical_words as typical_words
 from .workflows.regression.api import compare as compare
 from .workflows.regression.nightly import nightly as nightly
+from .workflows.regression.sweep import sweep as sweep
 from .workflows.story.api import story as story
 from .workflows.study.analysis.verdicts import register_verdict as register_verdict
 from .workflows.study.api import dry_run as dry_run

@@ -71,6 +71,15 @@ class Option:
         kinds = self.stored_type, *get_args(self.stored_type)
         return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
+    @property
+    def is_repeated(self) -> bool:
+        return hasattr(self.parse, "is_repeated")
+
+    @property
+    def takes_the_rest(self) -> bool:
+        """Of the arguments by position."""
+        return self.metavar.endswith("...]")
+
     def value_of(self, value: Any, *, is_given: bool) -> Any:
         if self.parse and value is not None:
             value = self.parse(value)
@@ -132,6 +141,8 @@ class Options:
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         names = [name for name, its in self.options().items() if not its.kw_only]
+        if names and self.options()[names[-1]].takes_the_rest and len(arguments) >= len(names):
+            arguments = (*arguments[: len(names) - 1], arguments[len(names) - 1 :])
         if len(arguments) > len(names) or keywords.keys() & names[: len(arguments)]:
             raise TypeError(f"it takes {', '.join(names) or 'nothing'} by position, and once each")
         given = dict(zip(names, arguments, strict=False)) | keywords
@@ -259,6 +270,8 @@ def takes(
 
 def _parameter(name: str, its: Option) -> inspect.Parameter:
     kinds = inspect.Parameter
+    if its.takes_the_rest:
+        return inspect.Parameter(name, kinds.VAR_POSITIONAL)
     kind = kinds.KEYWORD_ONLY if its.kw_only else kinds.POSITIONAL_OR_KEYWORD
     default = None if its.kw_only and its.default is REQUIRED else its.default
     return inspect.Parameter(name, kind, default=default, annotation=its.given_type)

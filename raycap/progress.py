@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from datetime import timedelta
 
 log = logging.getLogger(__name__)
 
-LINE_EVERY_S = 20.0
+FIRST_LINE_S, LINE_EVERY_S = 2.0, 20.0
 
 
 @contextmanager
@@ -19,22 +20,35 @@ def progress(total: int, unit: str) -> Iterator[Callable[[int], None]]:
     from rich.progress import BarColumn, Progress, TextColumn
 
     as_bar = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+    started, done, ended = time.monotonic(), 0, threading.Event()
+
+    def line() -> str:
+        seconds = time.monotonic() - started
+        if not done:
+            return f"0/{total:,} {unit}, starting ({seconds:.0f} s)"
+        left = timedelta(seconds=round((total - done) * seconds / done))
+        return f"{done:,}/{total:,} {unit}, {done / seconds:.3g}/s, {left} left"
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        bar.update(task, completed=done, description=line())
+        if not as_bar and count and done in (count, total):
+            log.info(line())
+
+    def keep_telling() -> None:
+        pause = FIRST_LINE_S
+        while not ended.wait(1 if as_bar else pause):
+            bar.update(task, description=line())
+            if not as_bar:
+                log.info(line())
+            pause = min(1.5 * pause, LINE_EVERY_S)
+
     columns = BarColumn(), TextColumn("{task.description}")
-    started = logged = time.monotonic()
-    done = 0
     with Progress(*columns, console=Console(stderr=True), disable=not as_bar) as bar:
-        task = bar.add_task(f"0/{total:,} {unit}, starting", total=total)
-
-        def advance(count: int) -> None:
-            nonlocal done, logged
-            done += count
-            now = time.monotonic()
-            rate = done / (now - started)
-            left = timedelta(seconds=round((total - done) / rate)) if done else "?"
-            line = f"{done:,}/{total:,} {unit}, {rate:.3g}/s, {left} left"
-            bar.update(task, completed=done, description=line)
-            if not as_bar and (now - logged > LINE_EVERY_S or done == total):
-                log.info(line)
-                logged = now
-
-        yield advance
+        task = bar.add_task(line(), total=total)
+        threading.Thread(target=keep_telling, daemon=True).start()
+        try:
+            yield advance
+        finally:
+            ended.set()

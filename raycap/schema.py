@@ -132,6 +132,10 @@ class ImageRecord:
     """`upright` or `stored`, as the user chose for images whose size does not tell."""
     has_faulty_text: bool = False
     """Whether it has text whose box could not be read."""
+    prompt: str = ""
+    """Its own question, in place of the run's prompt."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """Its other cells in the `--groups` table."""
     member: Any = None
     """Its place in an archive. Not stored."""
 
@@ -158,5 +162,7 @@ MANIFEST = pa.schema(
         "upright": pa.bool_(),
         "exif": pa.string(),
         "has_faulty_text": pa.bool_(),
+        "prompt": pa.string(),
+        "columns": pa.map_(pa.string(), pa.string()),
     }
 )

@@ -10,6 +10,7 @@ CONFIDENT = 0.7
 """The least score of a detection that is shown or stored, by default."""
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SIGLIP = "google/siglip-base-patch16-224"
+MAX_PROMPT = 4000
 DEFAULT_PROMPT = "What is in this image? Answer in one short sentence."
 
 Precision = Literal["exact", "fast"]

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import JsonValue
 
 from raycap.options import REQUIRED, Invalid, Options, Parsed, checked, option, positional
-from raycap.settings import DEFAULT_DETECTOR, CaptionSettings, OwnModel, Precision
+from raycap.settings import DEFAULT_DETECTOR, MAX_PROMPT, CaptionSettings, OwnModel, Precision
 
 WEBHOOK_VARIABLE = "RAYCAP_WEBHOOK"
 TOKEN_VARIABLE = "RAYCAP_SERVE_TOKEN"
@@ -44,16 +44,31 @@ def each(parse: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
     """For one value or several."""
 
     def parse_all(values: Any) -> tuple[Any, ...]:
-        is_one = isinstance(values, str | os.PathLike)
+        is_one = isinstance(values, str | os.PathLike) or is_own_model(values)
         return tuple(map(parse, [values] if is_one else _listed(values)))
 
+    vars(parse_all)["is_repeated"] = True
     return parse_all
+
+
+def _one(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        raise Invalid(SEVERAL)
+    return value
+
+
+def _prompt(value: Any) -> str:
+    return checked(str, _one(value), max_length=MAX_PROMPT)
 
 
 def _model(value: Any) -> Any:
     if isinstance(value, OwnModel):
         return value
-    return OwnModel(value) if callable(value) or hasattr(value, "caption") else _text(value)
+    return OwnModel(value) if is_own_model(value) else _text(_one(value))
+
+
+def is_own_model(value: Any) -> bool:
+    return isinstance(value, OwnModel) or callable(value) or hasattr(value, "caption")
 
 
 def _version(value: Any) -> str:
@@ -77,6 +92,10 @@ Locations = Annotated[Parsed[tuple[str, ...], AnyPath | Sequence[AnyPath]], each
 Names = Annotated[Parsed[tuple[str, ...], str | Sequence[str]], _names]
 OptionalNames = Annotated[Parsed[tuple[str, ...] | None, str | Sequence[str] | None], _names]
 
+Models = Annotated[Parsed[tuple[Any, ...], Any], each(_model)]
+Prompts = Annotated[Parsed[tuple[str, ...], str | Sequence[str]], each(_prompt)]
+
+SEVERAL = "it takes one; for several, use `raycap sweep`"
 CAPTIONS = "Reference captions: COCO, Flickr, Karpathy, or a table."
 ADDRESS = "A running Ray cluster: auto, or HOST:PORT. Default: embedded."
 
@@ -143,7 +162,7 @@ class ModelSpec(Options):
     model: Annotated[Parsed[Any, AnyPath | object], _model] = option(
         CaptionSettings.model, "A hub id, a folder, an endpoint or a class.", "ID"
     )
-    prompt: str | None = option(None, "What the model is asked.", "S", max_length=4000)
+    prompt: Annotated[str | None, _prompt] = option(None, "What the model is asked.", "S")
     max_tokens: int = option(CaptionSettings.max_tokens, "The longest caption.", ge=1, le=1024)
     beams: int = option(CaptionSettings.beams, "Beam width; 1 is greedy.", ge=1, le=32)
     tiles: bool = option(CaptionSettings.tiles, "Use the model's tiling.")
@@ -180,7 +199,9 @@ class DatasetSpec(JobSpec):
     text: OptionalLocation = option(None, "COCO-Text annotations, v1 or v2.", "FILE")
     instances: OptionalLocation = option(None, "COCO instances: masks or boxes.", "FILE")
     captions: OptionalLocation = option(None, CAPTIONS, "FILE")
-    groups: OptionalLocation = option(None, "A table of image_id or file_name, and group.", "FILE")
+    groups: OptionalLocation = option(
+        None, "A table by image_id or file_name: group, prompt, and columns for --by.", "FILE"
+    )
     exif: Literal["upright", "stored"] | None = option(
         None, "How turned photos were annotated, where their size does not tell."
     )

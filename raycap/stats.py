@@ -1,6 +1,7 @@
 """Estimates with 95% intervals. The unit of sampling is always the image."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -163,3 +164,40 @@ def round_up(count: float) -> int:
     """To two digits."""
     step = 10 ** max(0, len(str(int(count))) - 2)
     return (int(count) // step + 1) * step
+
+
+def sequential_levels(counts: Sequence[int], alpha: float) -> list[float]:
+    """For looks at so many images, the level of each test that keeps all of them to `alpha`.
+
+    Lan and DeMets' bounds. By n images, `alpha` * (1 - (8 / n) ** 0.6) is spent, which favours
+    early looks and needs no last one.
+    """
+    from scipy.optimize import brentq
+
+    def crossing(bound: float, target: float) -> float:
+        both = special.ndtr((-bound - centres) / spread) + special.ndtr((centres - bound) / spread)
+        return float(mass @ both) - target
+
+    # The chance of each z that has crossed no bound so far.
+    mass, points, before, spent, levels = np.ones(1), np.zeros(1), 0, 0.0, []
+    for n in counts:
+        centres, spread = points * math.sqrt(before / n), math.sqrt(1 - before / n)
+        total = alpha * (1 - (8 / n) ** 0.6)
+        bound = brentq(crossing, 0, 40, args=(total - spent,))
+        edges = np.linspace(-bound, bound, 202)
+        mass = mass @ np.diff(special.ndtr((edges - centres[:, None]) / spread))
+        points, before, spent = (edges[1:] + edges[:-1]) / 2, n, total
+        levels.append(2 * float(special.ndtr(-bound)))
+    return levels
+
+
+def differ(estimates: Sequence[Estimate]) -> float | None:
+    """The p of Welch's test that estimates from separate images have one value."""
+    usable = [e for e in estimates if e.value is not None and e.error is not None]
+    if (count := len(usable)) < 2:
+        return None
+    values, errors, freedoms = np.array([(e.value, e.error, e.freedom) for e in usable], float).T
+    weights = 1 / np.maximum(errors, 1e-9) ** 2
+    spread = weights @ (values - np.average(values, weights=weights)) ** 2 / (count - 1)
+    doubt = max(1e-9, ((1 - weights / weights.sum()) ** 2 / freedoms).sum() / (count**2 - 1))
+    return float(special.fdtrc(count - 1, 1 / (3 * doubt), spread / (1 + 2 * (count - 2) * doubt)))

@@ -14,4 +14,5 @@ def shown_words(image: ImageRecord) -> list[str]:
 
 
 def with_words(template: str, prompt: str, image: ImageRecord) -> str:
-    return template.replace("{words}", " ".join(shown_words(image))).replace("{prompt}", prompt)
+    told = template.replace("{words}", " ".join(shown_words(image)))
+    return told.replace("{prompt}", image.prompt or prompt)

@@ -57,6 +57,10 @@ class Engine(ABC):
         return False
 
     @property
+    def takes_prompts(self) -> bool:
+        return self.takes_questions
+
+    @property
     def path(self) -> str | None:
         """Which of raycap's ways of running a checkpoint it takes."""
         return None

@@ -44,9 +44,13 @@ def register_captioner(name: str, claims: Callable[[str], object] | None = None)
     return register
 
 
-def resolve_engine(settings: CaptionSettings, *, fresh: bool = False) -> Engine:
+def kind_of(model: str) -> str:
     """The kind that was registered last is asked first."""
-    name = next(n for n, kind in reversed(CAPTIONERS.parts.items()) if kind.claims(settings.model))
+    return next(name for name, kind in reversed(CAPTIONERS.parts.items()) if kind.claims(model))
+
+
+def resolve_engine(settings: CaptionSettings, *, fresh: bool = False) -> Engine:
+    name = kind_of(settings.model)
     if settings.served_model and name != "endpoint":
         raise InputError("--served-model goes with an endpoint as --model")
     if settings.request and name != "endpoint":

@@ -4,15 +4,14 @@ import inspect
 import pkgutil
 from collections.abc import Callable
 from importlib import import_module
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
 from raycap import workflows
+from raycap.errors import InputError
 from raycap.options import REQUIRED, Command, Option, Options
-from raycap.spec import Locations, Texts
-
-REPEATED = [get_args(kind)[1] for kind in (Locations, Texts)]
+from raycap.spec import SEVERAL
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -32,6 +31,7 @@ def add_commands(app: typer.Typer) -> None:
 def _callback(package: str, command: Command) -> Callable[..., None]:
     def call(as_json: bool = False, **flags: Any) -> None:
         given = {name: value for name, value in flags.items() if value not in (None, [])}
+        given = {name: _once(command.options, name, value) for name, value in given.items()}
         printing = import_module(f"{package}.printing")
         if not command.show:
             return getattr(printing, command.function)(given, as_json)
@@ -60,6 +60,16 @@ def _callback(package: str, command: Command) -> Callable[..., None]:
     return call
 
 
+def _once(kind: type[Options], name: str, values: Any) -> Any:
+    """Every flag is read as a list, or all but the last of a repeated one would be lost unseen."""
+    if not isinstance(values, list) or kind.options()[name].is_repeated:
+        return values
+    if len(set(values)) > 1:
+        advice = SEVERAL if name in ("model", "prompt") else "give it once"
+        raise InputError(f"{kind.flag_of(name)} is repeated: {advice}")
+    return values[0]
+
+
 def _hint(kind: type[Options], name: str) -> Any:
     its, flag = kind.options()[name], kind.flag_of(name)
     value, metavar = _value_of(its)
@@ -69,12 +79,13 @@ def _hint(kind: type[Options], name: str) -> Any:
     if value is bool:
         spelt = f"{flag}/--no-{flag[2:]}" if its.key else flag  # to win over a spec either way
         return Annotated[bool | None, typer.Option(spelt, **shown)]
-    return Annotated[value | None, typer.Option(flag, metavar=metavar, **shown)]
+    values = value if its.is_repeated else list[value]  # type: ignore[valid-type]
+    return Annotated[values | None, typer.Option(flag, metavar=metavar, **shown)]
 
 
 def _value_of(its: Option) -> tuple[Any, str]:
     """What the command line gives for it, and how the help shows that."""
-    if its.parse in REPEATED:
+    if its.is_repeated:
         return list[str], its.metavar
     for kind in (bool, int, float):
         if its.stored_type in (kind, kind | None):

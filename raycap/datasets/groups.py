@@ -2,11 +2,13 @@
 
 from raycap.datasets.annotations import AnnotationFile
 from raycap.datasets.references import NAME_COLUMNS, image_names
-from raycap.datasets.tables import read_table, text_column
+from raycap.datasets.tables import column_name, read_table, text_column
 from raycap.errors import InputError
 from raycap.schema import GROUPS, ImageRecord
+from raycap.settings import MAX_PROMPT
 from raycap.words import STOP_WORDS, words
 
+SEVERAL = "(several)"
 # In a summary, `all` stands for every group together.
 _STANDARD_SPELLING = {group.lower(): group for group in GROUPS} | {"all": "All"}
 
@@ -31,17 +33,34 @@ def group_name(label: str) -> str:
 
 
 def read_groups(location: str, hint: str = "") -> AnnotationFile:
-    """A table of `image_id` or `file_name`, and `group`. Each image's one item is its group."""
-    table = read_table(location, [("image_id", *NAME_COLUMNS), "group"])
-    ids, labels = text_column(table, "image_id"), text_column(table, "group")
+    """A table of `image_id` or `file_name`, and more. Each image's one item is its other cells."""
+    naming = ("image_id", *NAME_COLUMNS)
+    table = read_table(location, [naming], ["group", "prompt"])
+    headings = {column_name(heading): heading for heading in table if heading not in naming}
+    if not headings:
+        raise InputError(f"{location}: no column 'group', nor any other beside the image")
+    columns = {name: text_column(table, heading) for name, heading in headings.items()}
     found = AnnotationFile(location)
-    for image_id, name, label in zip(ids, image_names(table), labels, strict=True):
-        if not label or not (image_id or name):
+    images = zip(text_column(table, "image_id"), image_names(table), strict=True)
+    for row, (image_id, name) in enumerate(images):
+        cells = {column: values[row] for column, values in columns.items() if values[row]}
+        if not cells or not (image_id or name):
             found.problems["rows with no image or no group"] += 1
             continue
-        image, group = found.image(image_id, name), group_name(label)
-        if image.items not in ([], [group]):
-            both = f"{image.items[0]} and {group}"
-            raise InputError(f"{location}: image {name or image_id} is in both {both}")
-        image.items = [group]
+        if "group" in cells:
+            cells["group"] = group_name(cells["group"])
+        if len(cells.get("prompt", "")) > MAX_PROMPT:
+            raise InputError(f"{location}: a prompt has over {MAX_PROMPT:,} characters")
+        image = found.image(image_id, name)
+        earlier: dict[str, str] = image.items[0] if image.items else {}
+        for column in earlier.keys() & cells.keys():
+            if earlier[column] == cells[column]:
+                continue
+            both = f"{earlier[column]:.60} and {cells[column]:.60}"
+            if column == "group":
+                raise InputError(f"{location}: image {name or image_id} is in both {both}")
+            if column == "prompt":
+                raise InputError(f"{location}: image {name or image_id} has two prompts, {both}")
+            cells[column] = SEVERAL
+        image.items = [earlier | cells]
     return found

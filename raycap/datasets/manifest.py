@@ -117,7 +117,9 @@ class _Joiner:
             record.exif = spec.exif or ""
         if spec.groups:
             for record, found in self._join("groups", read_annotations("groups", spec.groups)):
-                record.group = found.items[0]
+                record.columns = dict(found.items[0])
+                record.group = record.columns.pop("group", record.group)
+                record.prompt = record.columns.pop("prompt", "")
         self.manifest.images = list(self._records.values())
 
     def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:

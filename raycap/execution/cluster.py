@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -31,9 +32,13 @@ OBJECT_STORE_BYTES_PER_CPU = 400 << 20
 MAX_OBJECT_STORE = (8 if sys.platform == "linux" else 2) << 30  # Ray refuses more on macOS
 
 
+_has_own_ray = threading.Event()
+
+
 def is_embedded(address: str | None) -> bool:
-    is_running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return not (is_running or address or os.environ.get("RAY_ADDRESS"))
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return _has_own_ray.is_set()
+    return not (address or os.environ.get("RAY_ADDRESS"))
 
 
 @contextmanager
@@ -49,6 +54,8 @@ def ray_session(address: str | None, packages: Sequence[str] = ()) -> Iterator[N
             if is_embedded(address):
                 stack.enter_context(_environment(**LOOPBACK_ONLY))
                 _start_embedded()
+                _has_own_ray.set()
+                stack.callback(_has_own_ray.clear)
             else:
                 _connect(address or os.environ["RAY_ADDRESS"], packages)
         stack.enter_context(sigterm_as_interrupt())  # `ray.init` has set a handler of its own

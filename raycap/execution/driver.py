@@ -1,9 +1,10 @@
 """Drives the graph until every missing row is committed."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ from raycap.runs.backlog import Backlog
 from raycap.runs.committer import Committer
 from raycap.runs.folder import RunFolder
 from raycap.runs.lifecycle import MAX_FAILED_SHARE
+from raycap.schema import Row
 from raycap.spec import ComputeSpec
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,23 @@ log = logging.getLogger(__name__)
 # lose. That is between these numbers of images.
 MIN_OUTAGE, MAX_OUTAGE = 50, 1000
 MAX_FRUITLESS_PASSES = 2
+
+Commit = Callable[[Iterable[Row]], list[Row]]
+Take = Callable[[Iterable[Row], Commit], bool]
+"""Commits what it will of a packet's rows. False asks for a new graph, on the work left."""
+
+
+class Made(NamedTuple):
+    actors: list[dict[str, Any]]
+    """Where the model ran."""
+    rows: int
+    start_s: float
+    seconds_per_row: float
+
+
+def _take_all(rows: Iterable[Row], commit: Commit) -> bool:
+    commit(rows)
+    return True
 
 
 def make_rows(
@@ -35,38 +54,55 @@ def make_rows(
     schema: pa.Schema,
     backlog: Backlog,
     noun: str,
-) -> list[dict[str, Any]]:
-    """`units` gives the work for the keys that are still missing. Returns where the model ran."""
-    from raycap.execution.graph import Graph, GraphLost  # a finished job needs no Ray
-
+    take: Take | None = None,
+) -> Made:
+    """`units` gives the work for the keys that are still missing, which `take` may add to."""
     missing, stored = backlog.missing, backlog.kept + backlog.reused
-    outage = _Outage(backlog.failed_before, len(missing) + stored)
+    total, began = backlog.most or len(missing), time.monotonic()
+    outage = _Outage(backlog.failed_before, total + stored)
+    arrivals: list[tuple[float, int]] = []  # the first and the last: seconds, and rows by then
+
+    def commit(rows: Iterable[Row]) -> list[Row]:
+        count(new := committer.add(rows))
+        advance(len(new))
+        arrivals[1:] = [(time.monotonic() - began, made() + len(new))]
+        return new
+
+    def made() -> int:
+        return arrivals[-1][1] if arrivals else 0
+
     if embedded := is_embedded(spec.address):
         steps.download()
     with (
+        progress(total, f"{noun} at most" if take else noun) as advance,
         ActorLog(folder) as actor_log,
         ray_session(spec.address, spec.packages),
         Committer(folder, schema, missing) as committer,
-        progress(len(missing), noun) as advance,
         monitoring.job(missing, stored) as count,
     ):
+        from raycap.execution.graph import Graph, GraphLost  # a finished job needs no Ray
+
         graph = Graph(spec, steps, embedded, actor_log.add)
         fruitless = 0
-        while before := len(missing):
-            loss = RaycapError(f"{before} rows never arrived")
+        while missing:
+            before, loss = made(), RaycapError(f"{len(missing)} rows never arrived")
             try:
                 with closing(graph.run(steps.packets(units()))) as done:
                     for packet in done:
-                        count(new := committer.add(row for unit in packet for row in unit.rows))
-                        advance(len(new))
+                        rows = (row for unit in packet for row in unit.rows)
+                        goes_on = (take or _take_all)(rows, commit)
                         outage.check(packet)
+                        if not goes_on:
+                            break
             except GraphLost as error:
                 loss = error
                 log.warning("%s; starting the graph again", error)
-            fruitless = fruitless + 1 if len(missing) == before else 0
+            fruitless = fruitless + 1 if made() == before else 0
             if fruitless == MAX_FRUITLESS_PASSES:
                 raise loss
-        return graph.model_actors()
+        (first_s, first), (last_s, last) = arrivals[0], arrivals[-1]
+        pace = (last_s - first_s) / (last - first) if last > 2 * first else last_s / last
+        return Made(graph.model_actors(), last, max(0, last_s - last * pace), pace)
 
 
 class _Outage:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from raycap.execution.driver import make_rows
+from raycap.execution.driver import Made, Take, make_rows
 from raycap.execution.work import Steps, WorkUnit
 from raycap.runs.backlog import Backlog, find_backlog
 from raycap.runs.folder import REPORT, SUMMARY, RunFolder
@@ -52,11 +52,15 @@ class Job:
                 counts = backlog.kept, backlog.reused, len(backlog.missing)
                 log.info("%d rows are stored, %d reused, %d to make", *counts)
             if backlog.missing:
-                units = partial(self.missing_units, backlog.missing)
-                self.record["captioners"] = make_rows(
-                    self.spec, self.steps, units, self.folder, self.schema, backlog, self.noun
-                )
+                made = self.make(backlog)
+                self.record["rows"]["made"], self.record["captioners"] = made.rows, made.actors
             return self.sum_up()
+
+    def make(self, backlog: Backlog, take: Take | None = None) -> Made:
+        units = partial(self.missing_units, backlog.missing)
+        return make_rows(
+            self.spec, self.steps, units, self.folder, self.schema, backlog, self.noun, take
+        )
 
     def find_backlog(self, stored: Record) -> Backlog:
         self.first()

@@ -42,8 +42,8 @@ class Shipment:
     spec: dict[str, Any]
     sources: list[Path]
     """The user's own files and packages."""
-    paths: dict[str, str]
-    """By option, the local paths that the cluster must see."""
+    paths: list[tuple[str, str]]
+    """With their options, the local paths that the cluster must see."""
 
 
 @dataclass(frozen=True)
@@ -102,25 +102,25 @@ def _one_line_failures(url: str) -> Iterator[None]:
         raise failure(InputError, f"{first_line(error):.300}", error) from None
 
 
-def _refuse_unseen_paths(client: Any, paths: dict[str, str]) -> None:
+def _refuse_unseen_paths(client: Any, paths: list[tuple[str, str]]) -> None:
     if not paths:
         return
     with ExitStack() as stack:
-        if "out" in paths and not os.path.exists(paths["out"]):
+        if (out := dict(paths).get("out")) and not os.path.exists(out):
             with suppress(OSError):
-                os.makedirs(paths["out"])
-                stack.callback(os.rmdir, paths["out"])
-        files = {key: split_member(path)[0] for key, path in paths.items()}
-        for key, path in files.items():
+                os.makedirs(out)
+                stack.callback(os.rmdir, out)
+        files = [(key, split_member(path)[0]) for key, path in paths]
+        for key, path in files:
             if not os.path.exists(path):
                 raise InputError(f"--{key} {path}: no such file or folder")
         probe = client.submit_job(
-            entrypoint=shlex.join(["python", "-c", PRINT_TIMES, *files.values()])
+            entrypoint=shlex.join(["python", "-c", PRINT_TIMES, *(path for _, path in files)])
         )
         _wait(client, probe)
         theirs = client.get_job_logs(probe).rpartition("times ")[2].split()
         client.delete_job(probe)
-        for place, (key, path) in enumerate(files.items()):
+        for place, (key, path) in enumerate(files):
             if theirs[place : place + 1] != [str(os.stat(path).st_mtime_ns)]:
                 raise InputError(
                     f"--{key} {path}: the cluster cannot see it; use s3://, or a mount that every "

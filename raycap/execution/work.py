@@ -12,6 +12,8 @@ from raycap.schema import ImageRecord, Pixels, Row
 
 # Decoded, a packet is ten or twenty times this.
 PACKET_FILE_BYTES = 4 << 20
+# Packets grow from this share of their size, so that the first rows come soon.
+FIRST_PACKET = 1 / 4
 
 
 @dataclass
@@ -25,6 +27,7 @@ class WorkUnit:
     """Whatever else the job's steps are to know."""
     needs_all_files: bool = True
     cost: float = 1
+    starts_packet: bool = False
     data: list[bytes | Unread] = field(default_factory=list)
     inputs: list[Any] = field(default_factory=list)
     """Each file's pixels, or None if unreadable; then whatever `prepare` makes of them."""
@@ -99,14 +102,14 @@ class Steps:
 
     def packets(self, units: Iterable[WorkUnit]) -> Iterator[list[WorkUnit]]:
         packet: list[WorkUnit] = []
-        cost, size = 0.0, 0
+        cost, size, room = 0.0, 0, self.packet_cost * FIRST_PACKET
         for unit in units:
             unit.naming = set(unit.rows[0])
             unit_size = sum(file.file_size for file in unit.files)
             cost, size = cost + unit.cost, size + unit_size
-            if packet and (cost > self.packet_cost or size > self.packet_bytes):
+            if packet and (unit.starts_packet or cost > room or size > self.packet_bytes):
                 yield packet
-                packet, cost, size = [], unit.cost, unit_size
+                packet, cost, size, room = [], unit.cost, unit_size, min(2 * room, self.packet_cost)
             packet.append(unit)
         if packet:
             yield packet

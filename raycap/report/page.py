@@ -34,6 +34,7 @@ def _environment(package: str) -> jinja2.Environment:
         "data_uri": data_uri,
         "cell_parts": cell_parts,
         "caveats": wording.caveats,
+        "model_text": wording.model_text,
         "with_interval": wording.with_interval,
         "effect_with_interval": wording.effect_with_interval,
     }

@@ -52,6 +52,14 @@ class Ranged(NamedTuple):
         return show(self.value), interval + (f" of {self.of:,}" if self.of else "")
 
 
+class PValue(float):
+    """Shown with its leading digits, however small."""
+
+    @classmethod
+    def of(cls, p: float | None) -> PValue | None:
+        return None if p is None else cls(p)
+
+
 def data_uri(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
@@ -60,6 +68,8 @@ def cell_parts(cell: Any) -> tuple[str, str]:
     """The cell's text, and the smaller text that follows it."""
     if isinstance(cell, Ranged):
         return cell.parts()
+    if isinstance(cell, PValue):
+        return figure(cell) if cell >= 0.001 else f"{cell:.1e}" if cell else "< 1e-300", ""
     if isinstance(cell, float):
         return figure(cell), ""
     return ABSENT if cell is None else f"{cell:,}" if isinstance(cell, int) else cell[:MAX_CELL], ""
@@ -86,23 +96,29 @@ class Table:
 
     def csv(self) -> str:
         rows = self.rows[:EXPORTED_ROWS]
-        ranged = [
-            any(isinstance(row[c], Ranged) for row in rows) for c in range(len(self.headings))
-        ]
-        text = io.StringIO()
-        writer = csv.writer(text)
+        ends = []
+        for column in range(len(self.headings)):
+            ranged = [row[column] for row in rows if isinstance(row[column], Ranged)]
+            has_totals = any(cell.of for cell in ranged)
+            ends.append(("", " low", " high", " of")[: 4 if has_totals else 3 if ranged else 1])
+        writer = csv.writer(text := io.StringIO())
         writer.writerow(
-            f"{heading}{end}"
-            for heading, is_ranged in zip(self.headings, ranged, strict=True)
-            for end in (("", " low", " high") if is_ranged else ("",))
+            _for_spreadsheet(heading + end)
+            for heading, its in zip(self.headings, ends, strict=True)
+            for end in its
         )
         for row in rows:
+            cells = (c if isinstance(c, Ranged) else Ranged(c) for c in row)
             writer.writerow(
                 _for_spreadsheet(value)
-                for cell, is_ranged in zip(row, ranged, strict=True)
-                for value in ((cell or Ranged(None))[:3] if is_ranged else (cell,))
+                for cell, its in zip(cells, ends, strict=True)
+                for value in (*cell[:3], cell.of)[: len(its)]
             )
         return text.getvalue()
+
+    @property
+    def texts(self) -> list[list[str]]:
+        return [[" ".join(cell_parts(cell)).strip() for cell in row] for row in self.rows]
 
     def latex(self) -> str:
         def line(cells: Sequence[Any]) -> str:
@@ -120,4 +136,4 @@ def _for_spreadsheet(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, str):
         return f"'{value[:MAX_CELL]}" if re.match(r"\s*[=+\-@]|[\t\r]", value) else value[:MAX_CELL]
-    return round(value, 6) if isinstance(value, float) else value
+    return float(f"{value:.9g}") if isinstance(value, float) else value

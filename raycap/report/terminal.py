@@ -39,7 +39,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
 
 
 def report_table(found: tables.Table) -> None:
-    if rows := [[" ".join(tables.cell_parts(cell)).strip() for cell in row] for row in found.rows]:
+    if rows := found.texts:
         table(found.headings, rows, found.is_text.index(False) if False in found.is_text else 99)
 
 

@@ -1,5 +1,6 @@
 """Numbers as text, alike in the terminal and in the report."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ def caveats(summary: Mapping[str, Any]) -> list[str]:
             f"Images with an EXIF turn that their annotations fit both ways: {count:,}. They were "
             "taken upright, as labelling tools show them; if that is wrong, add --exif stored."
         )
+    if summary["stopped_early"]:
+        said.append("This run stopped on its data, which only the verdicts' intervals allow for.")
     return said + unsupported_text(summary)
 
 
@@ -52,3 +55,10 @@ def unsupported_text(scores: Mapping[str, Any]) -> list[str]:
 
 def openings_text(openings: Mapping[str, float]) -> str:
     return ", ".join(f"“{opening}” {share:.0%}" for opening, share in openings.items())
+
+
+def model_text(model: Mapping[str, Any]) -> str:
+    """Digests are cut short, and a declared version never is."""
+    digests, *version = model["revision"].partition(", version ")
+    short = re.sub(r"\b([0-9a-f]{12})[0-9a-f]+\b", r"\1", digests)
+    return f"{model['name']} at {short}{''.join(version)}"

@@ -19,6 +19,8 @@ class Backlog:
     changed: bool = False
     """Whether any stored file was altered."""
     failed_before: set[str] = field(default_factory=set)
+    most: int | None = None
+    """For a job that adds to `missing` as it goes, the most rows that it may make."""
 
     @property
     def counts(self) -> dict[str, int]:

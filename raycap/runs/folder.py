@@ -238,6 +238,7 @@ def open_parquet(location: str, data: bytes | None = None) -> Iterator[pq.Parque
 
 def image_record(row: dict[str, Any]) -> ImageRecord:
     row["sizes"] = [tuple(size) for size in row.get("sizes", [])]
+    row["columns"] = dict(row.get("columns", ()))
     row["boxes"] = [TextBox(**box) for box in row.get("boxes", [])]
     row["instances"] = [
         Instance(**found | {"polygons": list(map(np.array, found["polygons"]))})

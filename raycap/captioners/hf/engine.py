@@ -69,6 +69,10 @@ class PretrainedEngine(LocalEngine):
         return self.checkpoint.is_chat
 
     @property
+    def takes_prompts(self) -> bool:
+        return self.checkpoint.takes_prompt
+
+    @property
     def is_tuned(self) -> bool:
         return not self.is_plain and has_tuned_path(self.checkpoint)
 

@@ -54,6 +54,8 @@ class NightResult:
 @takes(NightlySpec)
 def nightly(spec: NightlySpec) -> NightResult:
     """`accept` makes tonight the anchor, whatever the gates say. A regression raises nothing."""
+    if spec.until_decided:
+        raise InputError("--until-decided: nights are compared on the same images; use --limit")
     webhook = spec.webhook or os.environ.get(WEBHOOK_VARIABLE)
     if webhook and not webhook.startswith(("http://", "https://")):
         raise InputError("webhook: it must be an http:// or https:// URL")

@@ -1,10 +1,11 @@
-"""The options of `compare` and `nightly`."""
+"""The options of `compare`, `sweep` and `nightly`."""
 
 import os
 from typing import Annotated, Any
 
 from raycap.options import REQUIRED, Command, Invalid, Options, Parsed, option, positional
-from raycap.spec import Gate, Location, OptionalLocation, each
+from raycap.settings import DEFAULT_MODEL
+from raycap.spec import Gate, Location, Locations, Models, OptionalLocation, Prompts, each
 from raycap.workflows.study.options import RunSpec
 
 
@@ -22,10 +23,11 @@ def _gates(source: Any) -> tuple[Gate, ...]:
 
 
 class CompareSpec(Options):
-    """Set two runs side by side, paired by image. Exits with 1 if a gate trips."""
+    """Set runs side by side, paired by image. Exits with 1 if a gate trips."""
 
     base: Location = positional("The run to measure against.", "BASE", kw_only=False)
     new: Location = positional("The run to judge.", "NEW", kw_only=False)
+    more: Locations = positional("More runs, for one table.", "[RUN...]", default=(), kw_only=False)
     gates: Annotated[Parsed[tuple[Gate, ...] | None, Any], _gates] = option(
         None, "A job spec with `gates:`. Default: the standard ones.", "FILE", flag="--spec"
     )
@@ -39,7 +41,16 @@ class NightlySpec(RunSpec):
     accept: bool = option(False, "Make tonight the anchor, whatever the gates say.", key=False)
 
 
+class SweepSpec(RunSpec):
+    """Run one study for each model and prompt, and set them in one table."""
+
+    model: Models = option(DEFAULT_MODEL, "As for `run`. Repeat it for each model.", "ID")
+    prompt: Prompts = option((), "What each is asked. It may be repeated.", "S")  # type: ignore[assignment]
+    out: Location = option(REQUIRED, "For `runs/NAME` and the table.", "DIR")
+
+
 COMMANDS = {
+    "sweep": Command(SweepSpec, "sweep", None),
     "compare": Command(CompareSpec, "compare", None),
     "nightly": Command(NightlySpec, "nightly", None),
 }

@@ -7,7 +7,8 @@ from raycap.errors import GateTripped
 from raycap.report import terminal
 from raycap.report.wording import effect_with_interval, figure, gate_text
 from raycap.schema import TRIPPED
-from raycap.workflows.regression.options import NightlySpec
+from raycap.workflows.regression.options import NightlySpec, SweepSpec
+from raycap.workflows.regression.report import many
 from raycap.workflows.regression.report.verdict_table import (
     NOT_APPLICABLE,
     Section,
@@ -51,10 +52,24 @@ def _ungated_measures(found: dict[str, Any]) -> None:
     terminal.table(["metric", "n", "base", "new", "new - base"], rows[: terminal.MAX_ROWS])
 
 
+def _many(found: dict[str, Any]) -> None:
+    for table in many.tables_of(found):
+        terminal.report_table(table)
+    for note in many.notes(found):
+        terminal.line(note)
+
+
+def sweep(given: dict[str, Any], as_json: bool) -> None:
+    terminal.call("sweep", SweepSpec(**given), _many, as_json)
+
+
 def compare(given: dict[str, Any], as_json: bool) -> None:
     compared = raycap.compare(**given)
 
     def show(found: dict[str, Any]) -> None:
+        if "runs" in found:
+            _many(found)
+            return print(f"Report: {compared.report}")
         _ungated_measures(found)
         _checks(comparison_section(found))
         terminal.line(f"{headline(found)}. Report: {compared.report}")

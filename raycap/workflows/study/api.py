@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from raycap import storage
 from raycap.ablation.catalog import parse_ablation
 from raycap.ablation.names import NOISE, WORDS_IN_PROMPT
 from raycap.captioners.engine import Engine
@@ -17,6 +18,8 @@ from raycap.options import takes
 from raycap.runs.folder import RunFolder
 from raycap.runs.lifecycle import RunResult, continued_record
 from raycap.runs.record import Record
+from raycap.workflows.study.analysis.slices import slice_labels
+from raycap.workflows.study.cost import forecast
 from raycap.workflows.study.job import StudyJob, study_record
 from raycap.workflows.study.labelling import lacking, with_annotation_paths, with_annotations
 from raycap.workflows.study.options import DryRunSpec, RunSpec
@@ -28,20 +31,24 @@ log = logging.getLogger(__name__)
 @takes(RunSpec)
 def run(spec: RunSpec) -> RunResult:
     """Runs the ablation study, or finishes the one that `out` holds."""
-    if spec.job == "nightly":
-        raise InputError("this spec says `job: nightly`: give it to `raycap nightly`")
+    if spec.job != "run":
+        raise InputError(f"this spec says `job: {spec.job}`: give it to `raycap {spec.job}`")
     return run_study(spec, resolve_engine(spec.caption_settings))
 
 
 @takes(DryRunSpec)
 def dry_run(spec: DryRunSpec) -> dict[str, Any]:
-    """Groups, variant counts and problems in the inputs. Loads no model and writes nothing."""
+    """Groups, variants, problems, and the captions to go. Loads no model and writes nothing."""
     choose_metrics(spec.metrics, bool(spec.captions))
-    if kinds := lacking(spec):
+    made = with_annotation_paths(spec)
+    if (kinds := lacking(spec)) and all(storage.exists(getattr(made, kind)) for kind in kinds):
+        spec, kinds = made, []
+    if kinds:
         spec = spec.updated(ablations=(NOISE.name,))
     if "instances" in kinds:
         spec = spec.updated(categories=(), holds=(), lacks=())
-    return Plan(spec, build_manifest(spec), "").overview() | {"to_annotate": kinds}
+    slice_labels((manifest := build_manifest(spec)).images, spec.by)
+    return forecast(spec, manifest) | {"to_annotate": kinds, "until_decided": spec.until_decided}
 
 
 def run_study(
@@ -49,9 +56,13 @@ def run_study(
     engine: Engine,
     *,
     earlier: Sequence[str] = (),
+    siblings: Sequence[str] = (),
     check: Callable[[Plan, Record], None] = lambda *_: None,
 ) -> RunResult:
-    """`earlier` are more runs to reuse. `check` may refuse the plan, before anything is written."""
+    """`earlier` are more runs to reuse, and `siblings` those of other models on these images.
+
+    `check` may refuse the plan, before anything is written.
+    """
     metrics = choose_metrics(spec.metrics, bool(spec.captions))
     earlier = [run for run in (spec.reuse, *earlier) if run]
     reuse = [RunFolder.open(run) for run in earlier]
@@ -64,7 +75,7 @@ def run_study(
         raise InputError(f"ablation prompt:words: model {spec.model} takes no question")
     if lacking(spec):
         _check_before_labelling(RunFolder(spec.out), with_annotation_paths(spec), engine)
-    job = StudyJob(with_annotations(spec, earlier), engine, metrics, earlier, reuse)
+    job = StudyJob(with_annotations(spec, earlier), engine, metrics, [*earlier, *siblings], reuse)
     check(job.plan, job.record)
     return job.run()
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from raycap import storage
 from raycap.ablation.catalog import parse_ablation
@@ -14,6 +14,8 @@ from raycap.workflows.annotate import api as annotate
 from raycap.workflows.study.options import RunSpec
 
 log = logging.getLogger(__name__)
+
+Spec = TypeVar("Spec", bound=RunSpec)
 
 INSIDE_A_RUN = "annotations"
 
@@ -52,7 +54,7 @@ def with_annotations(spec: RunSpec, earlier: Sequence[str]) -> RunSpec:
     return with_annotation_paths(spec)
 
 
-def with_annotation_paths(spec: RunSpec) -> RunSpec:
+def with_annotation_paths(spec: Spec) -> Spec:
     kinds = lacking(spec)
     made: dict[str, Any] = {
         k: storage.join(spec.out, INSIDE_A_RUN, annotate.FILES[k]) for k in kinds

@@ -9,12 +9,14 @@ from raycap.spec import (
     Gates,
     Location,
     ModelSpec,
+    Names,
     OptionalLocation,
     OptionalNames,
     OptionalText,
     PluginSpec,
 )
 
+BY = "Slice the results by these columns of the --groups table."
 WORDS_PROMPT = 'The image shows the text "{words}". {prompt}'
 
 
@@ -41,9 +43,13 @@ class RunSpec(DatasetSpec, ModelSpec, _Metrics):
     words_prompt: str = option(
         WORDS_PROMPT, "For prompt:words.", "S", max_length=4000, pattern=r"\{words\}"
     )
+    until_decided: bool = option(False, "Stop as soon as every verdict is decided.")
+    by: Names = option((), BY, "COLUMN")
     save_variants: bool = option(False, "Also write them as PNG.")
     reuse: OptionalLocation = option(None, "Take matching captions from an earlier run.", "RUN")
-    job: Literal["run", "nightly"] = option("run", "What `raycap submit` starts.", flag=False)
+    job: Literal["run", "nightly", "sweep"] = option(
+        "run", "What `raycap submit` starts.", flag=False
+    )
     gates: Gates = option(None, "For `nightly`. Default: the standard ones.", flag=False)
     webhook: str | None = option(
         None, "Where `nightly` posts its verdict.", flag=False, secret=True
@@ -53,7 +59,7 @@ class RunSpec(DatasetSpec, ModelSpec, _Metrics):
 class DryRunSpec(RunSpec):
     WRITES_OUT = False
 
-    out: Location = option(".", "Not used.", "DIR")
+    out: Location = option(".", "A run whose stored rows are not counted again.", "DIR")
 
 
 class _RunFlags(RunSpec):
@@ -95,6 +101,7 @@ class ReportSpec(_Priors):
     """Write a run's summary.json and report.html again, from its stored rows."""
 
     run: Location = positional("A run's folder.", "RUN", kw_only=False)
+    by: Names = option((), BY, "COLUMN")
 
 
 class _PartsFlags(PluginSpec):

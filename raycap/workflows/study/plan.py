@@ -71,7 +71,8 @@ class Plan:
                 if rank < first.get(ablation, math.inf)
                 and REGIONS[ablation.region].applies(ablation, image)
             ]
-            image_key = file_key(fingerprint, image)
+            asking = digest(fingerprint, image.prompt) if image.prompt else fingerprint
+            image_key = file_key(asking, image)
             keys = variant_keys(ablations, image, spec.seed, spec.words_prompt)
             variants: dict[str, Ablation | None] = {
                 image_key + key: ablation for key, ablation in zip(keys, ablations, strict=True)

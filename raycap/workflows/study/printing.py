@@ -1,5 +1,6 @@
 """The study's commands, and what they print."""
 
+from datetime import timedelta
 from typing import Any
 
 import raycap
@@ -14,7 +15,7 @@ from raycap.report.wording import (
     unsupported_text,
 )
 from raycap.workflows.study.options import DryRunSpec, RunSpec
-from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of
+from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of, slices_table
 
 CLOSING_WORDS = 5
 SHOWN_METRICS = ("changed", "jaccard", "token_shift")
@@ -58,6 +59,11 @@ def _overview(plan: dict[str, Any]) -> None:
         )
     elif plan["images_without_ablation"]:
         print(f"No ablation applies to {plan['images_without_ablation']} images.")
+    at_most = "at most " if plan["until_decided"] else ""
+    time = "The time is known once this model has run here."
+    if plan["seconds"] is not None:
+        time = f"That is about {timedelta(seconds=plan['seconds'])}, as it last ran here."
+    print(f"Captions to make: {at_most}{plan['captions']:,}. {time}\n")
     if plan["problems"]:
         terminal.table(["problem in the inputs", "count"], plan["problems"].items())
 
@@ -67,6 +73,8 @@ def show(found: dict[str, Any]) -> None:
         terminal.line(sentence)
     print()
     _verdicts(found["verdicts"])
+    for sliced in found["slices"]:
+        terminal.report_table(slices_table(sliced))
     _differences(found)
     _text_checks(found)
     _kept_words(found["categories"])

@@ -71,13 +71,13 @@ class Probe:
     record: Record
     _is_complete: bool = False
 
-    def before_resuming(self, folder: RunFolder) -> None:
+    def before_resuming(self, folder: RunFolder, suffice: Callable[[set[str]], bool]) -> None:
         """Refuses to add one model's captions to another's. The run is then left as it was."""
         earlier = continued_record(folder, self.record)
         if not (earlier and self._may_differ(earlier)):
             return
         stored = Stored.of(folder, self.screen)
-        if all(key in stored.keys for planned in self.plan.images for key in planned.variants):
+        if suffice(stored.keys):
             log.info("Nothing is left to caption, so the model is not asked whether it has changed")
             self.record["captioning_code"] = earlier.get("captioning_code")
             self._is_complete = True

@@ -22,16 +22,16 @@ from raycap.seeding import digest
 from raycap.words import words
 from raycap.workflows.study.analysis.text_checks import READABILITY
 from raycap.workflows.study.options import RunSpec
-from raycap.workflows.study.plan import Plan
+from raycap.workflows.study.plan import PlannedImage
 
 SCHEMA = job_schema(
     file_name=pa.string(), ablation=pa.string(), words=pa.int32(), readable=pa.int32()
 )
 
 
-def readability_units(plan: Plan, fingerprint: str) -> list[WorkUnit]:
+def readability_units(images: Sequence[PlannedImage], fingerprint: str) -> list[WorkUnit]:
     units = []
-    for planned in plan.images:
+    for planned in images:
         image = planned.image
         of_image = oriented_key(fingerprint, image)
         rows = [
@@ -79,7 +79,9 @@ def _meet(box: TextBox, other: list[float]) -> bool:
     return box._replace(x=box.x - x, y=box.y - y).touches((width, height))
 
 
-def check_readability(spec: RunSpec, plan: Plan, earlier: Sequence[str]) -> None:
+def check_readability(
+    spec: RunSpec, images: Sequence[PlannedImage], earlier: Sequence[str]
+) -> None:
     model = {"ocr": ocr_signature()}
     Job(
         spec,
@@ -88,6 +90,6 @@ def check_readability(spec: RunSpec, plan: Plan, earlier: Sequence[str]) -> None
         Steps("ocr", spec.images, partial(reread, spec.seed), 8, needs_gpu=False),
         SCHEMA,
         "text fills",
-        readability_units(plan, digest(model)),
+        readability_units(images, digest(model)),
         [RunFolder(storage.join(run, READABILITY)) for run in earlier],
     ).complete()

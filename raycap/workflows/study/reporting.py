@@ -18,6 +18,8 @@ def write_report(spec: ReportSpec) -> RunResult:
         record = folder.study_record()
         if spec.priors:
             record["spec"]["priors"] = spec.priors
+        if spec.by:
+            record["spec"]["by"] = list(spec.by)
         summary = sum_up(folder, record)
         folder.write_json(RECORD, record)
     return RunResult(folder.location, summary)

@@ -19,7 +19,7 @@ from raycap.workflows.study.rescoring import rescore
 
 SHARD_ROWS = 20_000
 # What a rescored run keeps of its source's record.
-INHERITED = ("model", "categories", "problems", "ablations", "labels", "object_shape")
+INHERITED = ("model", "categories", "problems", "ablations", "labels", "object_shape", "stops")
 
 
 @takes(ScoreSpec)

@@ -92,6 +92,8 @@ class Ablate:
         assert isinstance(data, bytes)
         scene = Scene(unit.photo, image, self._seed)
         original, view_of = self._preprocessor.prepare(scene.pixels)
+        if image.prompt:
+            original = view_of(scene.pixels, image.prompt)
         self._save(image, ORIGINAL, scene.pixels)
         parts: dict[bytes, Part] = {part.digest: part for part in original.parts.values()}
         views: list[View] = []
@@ -111,7 +113,9 @@ class Ablate:
                 row |= {"status": "skipped", "reason": str(reason)}
                 continue
             self._save(image, ablation.name, pixels)
-            prompt = self._prompt(image) if self._prompt and ablation == WORDS_IN_PROMPT else None
+            prompt = image.prompt or None
+            if self._prompt and ablation == WORDS_IN_PROMPT:
+                prompt = self._prompt(image)
             views.append(view := view_of(pixels, prompt))
             # Equal parts become one object, which is then sent once.
             view.parts.update(

@@ -20,6 +20,10 @@ PATH_KEYS = ("images", "text", "instances", "captions", "groups", "priors", "reu
 @takes(SubmitSpec)
 def submit(spec: SubmitSpec) -> Submitted:
     """Runs the spec's `job` on the cluster whose dashboard is at `address`."""
+    if len(spec.model) > 1 or len(spec.prompt) > 1:
+        if spec.job == "nightly":
+            raise InputError("a nightly job takes one model and one prompt")
+        spec = spec.updated(job="sweep")
     command = f"{spec.job} /dev/stdin"
     if spec.accept:
         if spec.job != "nightly":
@@ -30,11 +34,10 @@ def submit(spec: SubmitSpec) -> Submitted:
 
 
 def _shipment(spec: SubmitSpec) -> Shipment:
-    if isinstance(spec.model, OwnModel):
-        raise InputError(f"model {spec.model}: to submit it, put it in a file and name its class")
+    for model in (model for model in spec.model if isinstance(model, OwnModel)):
+        raise InputError(f"model {model}: to submit it, put it in a file and name its class")
     stated, sources = spec.as_json(), dict[str, Path]()
-    paths = {key: stated[key] for key in PATH_KEYS if stated[key]}
-    paths = {key: path for key, path in paths.items() if not storage.is_remote(path)}
+    paths = [(k, stated[k]) for k in PATH_KEYS if stated[k] and not storage.is_remote(stated[k])]
 
     def shipped(code: str, what: str) -> str:
         source, module = locate(code, what)
@@ -42,10 +45,14 @@ def _shipment(spec: SubmitSpec) -> Shipment:
             raise InputError(f"{what}: {sources[source.stem]} has the same name; rename one")
         return module
 
-    if (folder := Path(spec.model).expanduser()).is_dir():
-        stated["model"] = paths["model"] = str(folder.resolve())
-    elif found := USER_CLASS.fullmatch(spec.model):
-        stated["model"] = f"{shipped(found['module'], f'model {spec.model}')}:{found['name']}"
+    for place, model in enumerate(spec.model):
+        if (folder := Path(model).expanduser()).is_dir():
+            stated["model"][place] = str(folder.resolve())
+            paths.append(("model", stated["model"][place]))
+        elif found := USER_CLASS.fullmatch(model):
+            stated["model"][place] = f"{shipped(found['module'], f'model {model}')}:{found['name']}"
+    if spec.job != "sweep":
+        stated |= {name: next(iter(stated[name]), None) for name in ("model", "prompt")}
     stated["plugins"] = [shipped(plugin, f"plug-in {plugin}") for plugin in spec.plugins]
     stated |= {"address": None, "webhook": spec.webhook or os.environ.get(WEBHOOK_VARIABLE)}
     return Shipment(stated, list(sources.values()), paths)

@@ -1,15 +1,13 @@
 """A new run against a base: paired differences, and the gates that they trip."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from raycap.ablation.catalog import needs_of
 from raycap.errors import InputError
-from raycap.metrics.scoring import FROM_CAPTIONER, changed, jaccard
-from raycap.schema import FORMAT_VERSION, ImageRecord
+from raycap.metrics.scoring import changed, jaccard
+from raycap.schema import FORMAT_VERSION
 from raycap.seeding import generator
 from raycap.spec import Gate
 from raycap.stats import MIN_IMAGES, number, percentile_interval, resampled_sums
@@ -19,9 +17,13 @@ from raycap.workflows.regression.analysis.measures import (
     Measure,
     Outcome,
     belonging_of,
-    measures_of,
 )
-from raycap.workflows.study.analysis.row_table import object_shape
+from raycap.workflows.regression.analysis.sharing import (
+    on_shared_rows,
+    shared_images,
+    shared_measures,
+    with_ids_of,
+)
 
 EXAMPLES = 24
 # Base captions that tell their own images apart less well than this cannot stand in.
@@ -32,9 +34,8 @@ def compare_outcomes(
     base: Outcome, new: Outcome, gates: Sequence[Gate] | None, baselines: int = 1
 ) -> dict[str, Any]:
     """`baselines` is the number of comparisons that one verdict rests on."""
-    base = _with_ids_of(new, base)
-    shared = sorted(base.originals.keys() & new.originals.keys())
-    ids = [image for image in shared if not _is_edited(base.images[image], new.images[image])]
+    base = with_ids_of(new, base)
+    shared, ids = shared_images([base, new])
     lost = _lost_rows(base, new)
     if not (ids or lost):
         example = " and ".join(next(iter(side.originals), "none") for side in (base, new))
@@ -49,7 +50,7 @@ def compare_outcomes(
     reworded = [image for image in ids if changed(base.originals[image], new.originals[image])]
     results, changes = [], {}
     for name, pair in pairs.items():
-        result, changes[name] = _difference(*pair, seed, same_captions=not reworded)
+        result, changes[name] = _difference(pair[0], pair[1], seed, same_captions=not reworded)
         results.append(result)
     judged = judge(usable, changes, baselines)
     reasons = [gate["reason"] for gate in judged if gate["tripped"]]
@@ -77,33 +78,11 @@ def compare_outcomes(
     }
 
 
-def _with_ids_of(new: Outcome, base: Outcome) -> Outcome:
-    """An export numbers its images afresh when some are added, so a file's name comes first."""
-    id_of = {image.file_name: i for i, image in new.images.items() if image.file_name}
-    named = {i: id_of[im.file_name] for i, im in base.images.items() if im.file_name in id_of}
-    taken = set(named.values())
-    if all(old == now for old, now in named.items()) or len(taken) < len(named):
-        return base
-    return base.renamed({i: named.get(i, f"{i} of the base") for i in base.images})
-
-
 def _paired_measures(
     base: Outcome, new: Outcome, ids: Sequence[str], gates: Sequence[Gate] | None, seed: int
-) -> tuple[dict[str, tuple[Measure, Measure]], tuple[str, ...]]:
+) -> tuple[dict[str, Sequence[Measure]], tuple[str, ...]]:
     """Also the default gates that are not needed."""
-    rows = base.row_index.intersection(new.row_index)
-    rows = rows[rows.get_level_values("image_id").isin(ids)]
-    if (object_shape(base.record) == "boxes") != (object_shape(new.record) == "boxes"):
-        rows = rows[rows.get_level_values("ablation").map(needs_of) != "instances"]
-    truth = {image: _annotations(base.images[image], new.images[image]) for image in ids}
-    sides = [side.within(ids, rows) for side in (base, new)]
-    before, after = (measures_of(side, truth) for side in sides)
-    same_model = "model" in base.record and _revision(base) == _revision(new)
-    pairs = {
-        name: _on_the_same_images(before[name], measure)
-        for name, measure in after.items()
-        if name in before and (same_model or name.partition("@")[0] not in FROM_CAPTIONER)
-    }
+    pairs = shared_measures(sides := on_shared_rows([base, new], ids))
     # References say more, and can tell which of the two runs is the wrong one.
     judged_by_cider = pairs["cider"][1].size if "cider" in pairs else 0
     has_references = judged_by_cider >= max(MIN_IMAGES, len(ids) / 2)
@@ -113,28 +92,6 @@ def _paired_measures(
     if (own := belonging_of(sides[0], sides[0], seed)).value >= MIN_BELONGING:
         pairs["belonging"] = own, belonging_of(sides[1], sides[0], seed)
     return pairs, ()
-
-
-def _revision(outcome: Outcome) -> str | None:
-    return outcome.record.get("model", {}).get("revision")
-
-
-def _is_edited(one: ImageRecord, other: ImageRecord) -> bool:
-    return bool(one.file_size and other.file_size) and one.file_size != other.file_size
-
-
-def _annotations(base: ImageRecord, new: ImageRecord) -> ImageRecord:
-    categories = base.categories if new.categories is None else new.categories
-    return replace(new, references=new.references or base.references, categories=categories)
-
-
-def _on_the_same_images(base: Measure, new: Measure) -> tuple[Measure, Measure]:
-    images = base.images.intersection(new.images)
-    one, other = (
-        replace(side, images=images, table=side.table[side.images.get_indexer(images)])
-        for side in (base, new)
-    )
-    return one, other
 
 
 def _difference(
@@ -169,7 +126,7 @@ def _lost_rows(base: Outcome, new: Outcome) -> list[tuple[str, str]]:
 
 
 def _examples(
-    base: Outcome, new: Outcome, reworded: Sequence[str], cider: tuple[Measure, Measure] | None
+    base: Outcome, new: Outcome, reworded: Sequence[str], cider: Sequence[Measure] | None
 ) -> list[dict[str, Any]]:
     """The captions that lost most CIDEr-D, or with no references those that changed most."""
     gains = {}

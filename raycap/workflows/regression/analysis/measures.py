@@ -74,7 +74,7 @@ class Outcome:
                 known = shard.filter(pc.field("original_truncated").is_valid())
                 found.truncated.update(_pairs(known, "image_id", "original_truncated"))
             ok = shard.filter((pc.field("status") == "ok") & (pc.field("ablation") != NO_ABLATION))
-            numbers = as_numbers(ok, [*metric_columns(record["metrics"]), "area"])
+            numbers = as_numbers(ok, [*metric_columns(record["metrics"]), "area", "pixel_change"])
             numbers |= target_numbers(ok)
             tables.append(pa.table({n: ok[n] for n in ("image_id", "ablation", "group")} | numbers))
             cues = ok.filter(where_ablation(ok, lambda name: Ablation.split(name).is_cue))

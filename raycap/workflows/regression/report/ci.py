@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
+from raycap.report.tables import Table
 from raycap.report.wording import figure
 from raycap.schema import PASSED, TRIPPED
 from raycap.workflows.regression.report.verdict_table import Section, shown_columns
@@ -30,6 +31,11 @@ def markdown(
         rows = [[name, figure(value)] for name, value in values.items()]
         blocks += ["### Values", _table(["metric", "value"], rows)]
     return ("\n\n".join(filter(None, blocks)) + "\n").encode()
+
+
+def markdown_tables(notes: Sequence[str], tables: Sequence[Table]) -> bytes:
+    blocks = [MARK.decode(), *(_table(t.headings, t.texts) for t in tables if t.rows)]
+    return ("\n\n".join([*blocks, *map(_as_text, notes)]) + "\n").encode()
 
 
 def junit(
@@ -63,7 +69,7 @@ def _case(suite: ElementTree.Element, name: str) -> ElementTree.Element:
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings)]
+    lines = [list(map(_as_text, headings)), ["---"] * len(headings)]
     lines += [[f"**{c}**" if c == TRIPPED else _as_text(c) for c in row] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

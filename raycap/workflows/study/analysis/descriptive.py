@@ -95,6 +95,11 @@ def noise_floor(rows: pd.DataFrame) -> dict[str, Any] | None:
     return {"n": len(noise), "metrics": floors}
 
 
+def jaccard_floor(rows: pd.DataFrame) -> float | None:
+    floor = noise_floor(rows)
+    return floor["metrics"]["jaccard"] if floor else None
+
+
 def agreement(rows: pd.DataFrame) -> dict[str, Any]:
     """On changed pairs only: every metric agrees about the others, which would inflate this."""
     changed = rows[rows["changed"] > 0]

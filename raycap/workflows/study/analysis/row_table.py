@@ -43,12 +43,7 @@ class RowTable:
         tables, counts = [], Counter[tuple[str, str, str]]()
         examples: dict[tuple[str, str, str], list[str]] = {}
         for shard in study_shards(folder, record):
-            columns = {name: shard[name].dictionary_encode() for name in LABELS}
-            columns |= as_numbers(shard, [*NUMBERS, *metric_columns(record["metrics"])])
-            columns |= target_numbers(shard)
-            columns["original"] = pa.array(hash_texts(shard["original"]))
-            columns["is_turned"] = pa.array(_is_turned(shard))
-            tables.append(pa.table(columns))
+            tables.append(narrowed(shard, record))
             troubled = shard.filter(pc.field("status") != "ok")
             for row in troubled.select([*LABELS, "file_name", "reason"]).to_pylist():
                 ablation = row["ablation"] if row["status"] == "skipped" else ""
@@ -56,30 +51,48 @@ class RowTable:
                 counts[kind] += 1
                 names = {*examples.get(kind, []), row["file_name"] or row["image_id"]}
                 examples[kind] = sorted(names)[:EXAMPLES]
-        rows = pa.concat_tables(tables).to_pandas()
+        rows = in_order(tables)
         folder.refuse_repeats(len(rows), len(rows.drop_duplicates(["image_id", "ablation"])))
-        for name in LABELS:  # so that no figure depends on the order in which rows arrived
-            rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
         problems: list[dict[str, object]] = [
             dict(zip(("status", "ablation", "reason"), kind, strict=True))
             | {"rows": count, "examples": examples[kind]}
             for kind, count in sorted(counts.items())
         ]
-        return cls(rows.sort_values(["image_id", "ablation"], ignore_index=True), problems)
+        return cls(rows, problems)
 
-    @property
-    def ok(self) -> pd.DataFrame:
-        return self.rows[(self.rows["status"] == "ok") & (self.rows["ablation"] != NO_ABLATION)]
+
+def narrowed(shard: pa.Table, record: Record) -> pa.Table:
+    columns = {name: shard[name].dictionary_encode() for name in LABELS}
+    columns |= as_numbers(shard, [*NUMBERS, *metric_columns(record["metrics"])])
+    columns |= target_numbers(shard)
+    columns["original"] = pa.array(hash_texts(shard["original"]))
+    columns["is_turned"] = pa.array(_is_turned(shard))
+    return pa.table(columns)
+
+
+def in_order(tables: Iterable[pa.Table]) -> pd.DataFrame:
+    """So that no figure depends on the order in which rows arrived."""
+    rows = pa.concat_tables(tables).to_pandas()
+    for name in LABELS:
+        rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
+    return rows.sort_values(["image_id", "ablation"], ignore_index=True)
+
+
+def ok_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[(rows["status"] == "ok") & (rows["ablation"] != NO_ABLATION)]
 
 
 def study_shards(folder: RunFolder, record: Record) -> Iterator[pa.Table]:
+    return (with_shapes_apart(shard, record) for _, shard in folder.shards())
+
+
+def with_shapes_apart(shard: pa.Table, record: Record) -> pa.Table:
     """In a run with both, rows from boxes count as an ablation apart from those from masks."""
-    for _, shard in folder.shards():
-        if object_shape(record) == "mixed" and "from_box" in shard.column_names:
-            marked = pc.binary_join_element_wise(shard["ablation"], FROM_BOXES, "")
-            names = pc.if_else(shard["from_box"].fill_null(False), marked, shard["ablation"])
-            shard = shard.set_column(shard.column_names.index("ablation"), "ablation", names)
-        yield shard
+    if object_shape(record) != "mixed" or "from_box" not in shard.column_names:
+        return shard
+    marked = pc.binary_join_element_wise(shard["ablation"], FROM_BOXES, "")
+    names = pc.if_else(shard["from_box"].fill_null(False), marked, shard["ablation"])
+    return shard.set_column(shard.column_names.index("ablation"), "ablation", names)
 
 
 def object_shape(record: Record) -> str:

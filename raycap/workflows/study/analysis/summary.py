@@ -18,24 +18,27 @@ from raycap.workflows.study.analysis.descriptive import (
     by_group,
     describe,
     histograms,
+    jaccard_floor,
     noise_floor,
 )
 from raycap.workflows.study.analysis.effects import text_effects
 from raycap.workflows.study.analysis.hallucination import reliance_verdict
 from raycap.workflows.study.analysis.language import study_language
-from raycap.workflows.study.analysis.row_table import ALL_GROUPS, RowTable, object_shape
+from raycap.workflows.study.analysis.row_table import ALL_GROUPS, RowTable, object_shape, ok_rows
+from raycap.workflows.study.analysis.sequential import final_verdicts, strictest
+from raycap.workflows.study.analysis.slices import slice_labels, sliced
 from raycap.workflows.study.analysis.text_checks import (
     against_controls,
     readability,
     words_in_prompt,
 )
-from raycap.workflows.study.analysis.verdicts import text_verdicts, verdicts
+from raycap.workflows.study.analysis.verdicts import text_verdicts
 from raycap.workflows.study.analysis.written_words import written_words
 
 
 def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     table = RowTable.of(folder, record)
-    rows, ok = table.rows, table.ok
+    rows, ok = table.rows, ok_rows(table.rows)
     images = folder.images(without=["instances"])
     legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
     seed = record["spec"]["seed"]
@@ -49,10 +52,10 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     language = study_language(folder, record, images)
     if too_long := language.pop("too_long_for_priors"):
         problems[TOO_LONG] = too_long
-    jaccard_floor = floor["metrics"]["jaccard"] if floor else None
+    stops, by = record.get("stops", {}), slice_labels(images.values(), record["spec"].get("by", ()))
     # Imported pairs may hold anyone's scores, so they are judged by their words alone.
     judged = ok if "model" in record else ok.assign(**dict.fromkeys(FROM_CAPTIONER, np.nan))
-    answers = verdicts(judged, jaccard_floor)
+    answers = final_verdicts(judged, stops, list(images))
     if language["prior_reliance"]:
         answers.append(reliance_verdict(language["prior_reliance"]))
     turned = map(images.__getitem__, rows["image_id"][rows["is_turned"]].unique())
@@ -79,7 +82,9 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         "words_in_prompt": words_in_prompt(folder, images, seed) if has_prompts else [],
         "answer": answer(answers),
         "verdicts": answers,
-        "text_verdicts": text_verdicts(judged, jaccard_floor),
+        "text_verdicts": text_verdicts(judged, jaccard_floor(ok), strictest(stops)),
+        "stopped_early": bool(stops),
+        "slices": [sliced(judged, *column, seed, strictest(stops)) for column in by.items()],
         "written_words": written_words(ok),
         "text_controls": against_controls(ok),
         "noise_floor": floor,

@@ -1,6 +1,6 @@
 """The registry of verdicts: hypotheses, each answered in words."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 from raycap.registry import Decorator, Registry
 from raycap.stats import MIN_IMAGES, holm, mean_with_t_interval
 from raycap.workflows.study.analysis import hiding_claims, written_words
-from raycap.workflows.study.analysis.hypothesis import MARGIN, Hypothesis, as_verdict
+from raycap.workflows.study.analysis.hypothesis import ALPHA, MARGIN, Hypothesis, as_verdict
 
 VERDICTS = Registry[Callable[[pd.DataFrame], Hypothesis | None]]("verdict", __name__)
 
@@ -54,18 +54,32 @@ def hypotheses(rows: pd.DataFrame) -> dict[str, Hypothesis]:
     return {name: its for name, test in VERDICTS.parts.items() if (its := test(rows))}
 
 
-def judged(found: Mapping[str, Hypothesis], noise_floor: float | None) -> list[dict[str, Any]]:
-    """As one family, with Holm's correction."""
-    tested = {name: h.effect.p for name, h in found.items() if h.enough and h.effect.p is not None}
+def corrected(found: Sequence[Hypothesis]) -> list[float | None]:
+    """Their p values as one family, by Holm's correction."""
+    tested = {n: h.effect.p for n, h in enumerate(found) if h.enough and h.effect.p is not None}
     adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
-    return [as_verdict(name, h, adjusted.get(name), noise_floor) for name, h in found.items()]
+    return [adjusted.get(place) for place in range(len(found))]
+
+
+def judged(
+    found: Mapping[str, Hypothesis], noise_floor: float | None, level: float = ALPHA
+) -> list[dict[str, Any]]:
+    """A `level` under the usual one allows for having stopped on the data."""
+    ps = [p and min(1, p * ALPHA / level) for p in corrected(list(found.values()))]
+    return [
+        as_verdict(name, hypothesis, p, noise_floor, level)
+        for (name, hypothesis), p in zip(found.items(), ps, strict=True)
+    ]
 
 
 def verdicts(rows: pd.DataFrame, noise_floor: float | None) -> list[dict[str, Any]]:
     return judged(hypotheses(rows), noise_floor)
 
 
-def text_verdicts(rows: pd.DataFrame, noise_floor: float | None) -> list[dict[str, Any]]:
+def text_verdicts(
+    rows: pd.DataFrame, noise_floor: float | None, level: float = ALPHA
+) -> list[dict[str, Any]]:
     """`text_over_elsewhere` for each fill, under the ablation's name."""
     pairs = hiding_claims.text_fills(rows["ablation"].unique()).items()
-    return judged({p[0]: hiding_claims.text_over_elsewhere(rows, p) for p in pairs}, noise_floor)
+    found = {pair[0]: hiding_claims.text_over_elsewhere(rows, pair) for pair in pairs}
+    return judged(found, noise_floor, level)

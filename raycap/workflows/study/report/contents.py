@@ -1,9 +1,10 @@
 """The report's tables, from summary.json."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from raycap.report.tables import Ranged, Table
+from raycap.report.tables import PValue, Ranged, Table
 from raycap.schema import metric_columns
 from raycap.workflows.study.analysis.hypothesis import JACCARD_LOST
 
@@ -27,6 +28,7 @@ PERFECT = {"jaccard": 1, "embedding": 1, "tree_lstm": 5}
 def tables(summary: Summary, record: dict[str, Any]) -> list[Table]:
     return [
         *_verdicts(summary),
+        *_slices(summary),
         *_effects(summary),
         *_language(summary),
         *_provenance(summary, record),
@@ -55,7 +57,13 @@ def disturbance_of(cell: dict[str, Any], metric: str) -> Ranged:
 
 def _verdict_row(verdict: dict[str, Any]) -> list[Any]:
     effect = Ranged(verdict["effect"], verdict["low"], verdict["high"])
-    return [verdict["verdict"], verdict["n"], effect, verdict["p_adjusted"], verdict["measure"]]
+    return [
+        verdict["verdict"],
+        verdict["n"],
+        effect,
+        PValue.of(verdict["p_adjusted"]),
+        verdict["measure"],
+    ]
 
 
 def _verdicts(summary: Summary) -> Iterator[Table]:
@@ -87,6 +95,40 @@ def _verdicts(summary: Summary) -> Iterator[Table]:
     ]
     headings = ["n", "area", "edges", "pixel change", "still says the text's words"]
     yield Table("text_controls", ["ablation", "hidden", *headings], rows)
+
+
+def slices_table(sliced: dict[str, Any]) -> Table:
+    between = {test["name"]: test["p_adjusted"] for test in sliced["verdict_tests"]}
+    rows = [
+        [v["name"], one["value"], *_verdict_row(v)[:3], PValue.of(between.get(v["name"]))]
+        for one in sliced["slices"]
+        for v in one["verdicts"]
+    ]
+    claims = list(dict.fromkeys(row[0] for row in rows))
+    headings = ["claim", sliced["column"], "verdict", "n", "effect", "p, slices differ"]
+    return Table("slices", headings, sorted(rows, key=lambda row: claims.index(row[0])))
+
+
+def _slices(summary: Summary) -> Iterator[Table]:
+    for number, sliced in enumerate(summary["slices"], 1):
+        yield replace(slices_table(sliced), name=f"slices_{number}")
+        between = {(t["name"], t["measure"]): t["p_adjusted"] for t in sliced["result_tests"]}
+        rows = [
+            [
+                cell["ablation"],
+                metric,
+                one["value"],
+                cell["n"],
+                mean_of(cell, metric),
+                PValue.of(between.get((cell["ablation"], metric))),
+            ]
+            for one in sliced["slices"]
+            for cell in one["results"]
+            for metric in cell["metrics"]
+            if cell["group"] == "all"
+        ]
+        headings = ["ablation", "metric", sliced["column"], "n", "mean", "p, slices differ"]
+        yield Table(f"sliced_results_{number}", headings, sorted(rows, key=lambda row: row[:3]))
 
 
 def _effects(summary: Summary) -> Iterator[Table]:
