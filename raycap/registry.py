@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -41,8 +41,10 @@ class Registry(Generic[Part]):
             raise InputError(
                 f"{self.kind} {name!r:.60}: a name is lower-case letters, digits and _"
             )
-        if not (module := code.__module__).startswith("raycap."):
-            origin, earlier = Origin(module, _source(code)), self.origins.get(name)
+        definer = code.func if isinstance(code, partial) else code
+        if not (module := definer.__module__).startswith("raycap."):
+            source = _source(code) if definer is code else digest_of_object(code)
+            origin, earlier = Origin(module, source), self.origins.get(name)
             # A notebook's cell may be run again, and a file imported under two names.
             is_again = earlier and (earlier.module == module or earlier.source == origin.source)
             if name in self.parts and not is_again:

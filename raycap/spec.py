@@ -187,7 +187,9 @@ class ModelSpec(Options):
 class JobSpec(ComputeSpec, PluginSpec, FromFile):
     """A resumable job over a folder of images."""
 
-    images: Location = option(REQUIRED, "A folder, zip or tar; also on s3://.", "DIR")
+    images: Location = option(
+        REQUIRED, "A folder, zip, tar or Parquet shards; also on s3://.", "DIR"
+    )
     out: Location = option(REQUIRED, "Where the run is stored, and resumed from.", "DIR")
     limit: int | None = option(None, "A seeded sample of N images.", ge=1)
     seed: int = option(0, "For samples, controls and intervals.", ge=0)
@@ -196,8 +198,12 @@ class JobSpec(ComputeSpec, PluginSpec, FromFile):
 class DatasetSpec(JobSpec):
     """With annotations, and a choice among the images."""
 
-    text: OptionalLocation = option(None, "COCO-Text annotations, v1 or v2.", "FILE")
-    instances: OptionalLocation = option(None, "COCO instances: masks or boxes.", "FILE")
+    text: OptionalLocation = option(
+        None, "Text boxes: COCO-Text, a table, YOLO, VOC or masks.", "PATH"
+    )
+    instances: OptionalLocation = option(
+        None, "Objects: COCO, a table, YOLO, VOC or masks.", "PATH"
+    )
     captions: OptionalLocation = option(None, CAPTIONS, "FILE")
     groups: OptionalLocation = option(
         None, "A table by image_id or file_name: group, prompt, and columns for --by.", "FILE"

@@ -24,6 +24,8 @@ class AnnotatedImage:
     """One for each annotation that shows something to be there, usable or not; or its split."""
     upright: bool = False
     has_faulty_text: bool = False
+    share_digits: int = 0
+    """If its coordinates are shares of the image's sides, the decimals that they have."""
 
 
 @dataclass

@@ -1,8 +1,9 @@
-"""The image files under `--images`: loose, or inside the archives that they came in."""
+"""The image files under `--images`: loose, or inside the archives or shards that they came in."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from raycap import storage
 from raycap.datasets.images import (
@@ -12,63 +13,101 @@ from raycap.datasets.images import (
     decode_image,
     fits_both_ways,
 )
+from raycap.datasets.parquet_images import Cell, cells, is_parquet_file, read_cell
 from raycap.errors import InputError, RaycapError
 from raycap.schema import CERTAIN, ImageRecord, Pixels
 from raycap.storage import archives
 from raycap.storage.overlapped import OverlappedReader
 
+FILES_AT_ONCE = 64
+
+
+def list_files(location: str, is_wanted: Callable[[str], bool]) -> list[ImageRecord]:
+    """In order. A folder's archives and shards are opened only if no loose file is wanted."""
+    files = [ImageRecord("", *entry) for entry in sorted(storage.files_under(location))]
+    if any(is_wanted(file.file_name) for file in files):
+        return files
+    inside = [f"{file.file_name}/" for file in files if _holds_files(file.file_name)]
+    files = [file for file in files if not _holds_files(file.file_name)]
+    for prefix in [""] if _holds_files(location) and not (files or inside) else inside:
+        found = _members(storage.join(location, prefix).rstrip("/"))
+        files += [
+            ImageRecord(
+                "", prefix + name, getattr(member, "size", 0), member.version, member=member
+            )
+            for name, member in sorted(found.items())
+        ]
+    return files
+
+
+def _holds_files(name: str) -> bool:
+    return archives.is_archive(name) or is_parquet_file(name)
+
+
+def _members(archive: str) -> Mapping[str, archives.Member | Cell]:
+    return cells(archive) if is_parquet_file(archive) else archives.members(archive)
+
 
 def list_images(images: str, problems: Counter[str]) -> dict[str, ImageRecord]:
-    """By name. A folder's archives are opened only if it has no loose image."""
-    files = [ImageRecord("", *entry) for entry in sorted(storage.files_under(images))]
-    if not any(_is_image(file.file_name) for file in files):
-        inside = [f"{f.file_name}/" for f in files if archives.is_archive(f.file_name)]
-        files = [file for file in files if not archives.is_archive(file.file_name)]
-        for prefix in [""] if archives.is_archive(images) and not (files or inside) else inside:
-            found = archives.members(storage.join(images, prefix).rstrip("/"))
-            files += [
-                ImageRecord("", prefix + name, member.size, member.version, member=member)
-                for name, member in sorted(found.items())
-            ]
+    """By name."""
+    files = list_files(images, is_image)
     # The variants that a run saved inside the image folder are not inputs.
     runs = [f.file_name.removesuffix("run.json") for f in files if f.file_name.endswith("run.json")]
     outputs = tuple(f"{run}variants/" for run in runs)
     records = {}
     for file in files:
-        if not _is_image(name := file.file_name):
+        if not (is_image(name := file.file_name) or isinstance(file.member, Cell)):
             problems["images: files that are not images"] += 1
         elif not "".join(name.split()).isprintable() or "\n" in name:
             raise InputError(f"{images}: rename {name!r}, which is not valid text")
         elif not name.startswith(outputs):
             records[name] = file
     if not records:
-        raise InputError(f"{images}: --images needs a folder, zip or tar with images in it")
+        raise InputError(
+            f"{images}: --images needs a folder, zip, tar or Parquet file with images in it"
+        )
     return records
 
 
-def _is_image(name: str) -> bool:
+def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 @lru_cache(maxsize=8)
-def _index(archive: str, version: str) -> dict[str, archives.Member]:
-    return archives.members(archive)
+def _index(archive: str, version: str) -> Mapping[str, archives.Member | Cell]:
+    return _members(archive)
+
+
+def _read_member(member: archives.Member | Cell) -> bytes:
+    return read_cell(member) if isinstance(member, Cell) else archives.read_member(member)
+
+
+def stored_size(image: ImageRecord) -> int:
+    """That of an image in a Parquet file is known only roughly until it is read."""
+    return image.member.typical_size if isinstance(image.member, Cell) else image.file_size
+
+
+def stored_order(image: ImageRecord) -> tuple[Any, ...]:
+    """Equal for files that are as quick to read in any order."""
+    return image.member if isinstance(image.member, Cell) else ()
 
 
 def read_image(images: str, image: ImageRecord) -> bytes:
     if image.file_size > MAX_FILE_BYTES:
         raise _Oversized(f"oversized: more than {MAX_FILE_BYTES >> 20} MB")
     if image.member:
-        return archives.read_member(image.member)
+        return _read_member(image.member)
     parts = (location := storage.join(images, image.file_name)).split("/")
     try:
         return storage.read(location)
     except storage.NotFound:  # a stored manifest does not say where in its archive a file is
         for end in range(1, len(parts)):
-            if archives.is_archive(archive := "/".join(parts[:end])):
+            if _holds_files(archive := "/".join(parts[:end])):
                 index = _index(archive, storage.describe(archive).version)
                 if member := index.get("/".join(parts[end:])):
-                    return archives.read_member(member)
+                    if isinstance(member, Cell) and image.version not in ("", member.version):
+                        raise InputError(f"{archive}: it has changed since the run") from None
+                    return _read_member(member)
         raise
 
 
@@ -106,6 +145,18 @@ class ImageReader:
     def __call__(self, files: list[ImageRecord]) -> list[bytes | Unread]:
         found = self._reader.read(self._read, files)
         return [_unread(data) if isinstance(data, RaycapError) else data for data in found]
+
+
+def read_files(location: str, files: list[ImageRecord]) -> Iterator[bytes]:
+    """Of files that must all be there."""
+    reader = OverlappedReader()
+    for start in range(0, len(files), FILES_AT_ONCE):
+        for data in reader.read(
+            partial(read_image, location), files[start : start + FILES_AT_ONCE]
+        ):
+            if isinstance(data, RaycapError):
+                raise data
+            yield data
 
 
 def _unread(error: RaycapError) -> Unread:

@@ -81,6 +81,13 @@ def fits_both_ways(data: bytes, annotated_sizes: Sequence[Size]) -> bool:
     return bool(turn) and not (swaps_sides and annotated_sizes)
 
 
+def size_as_taken(data: bytes, exif: str) -> Size:
+    """That of `decode_image`'s pixels where no size is annotated, from the header alone."""
+    with opened(data) as image:
+        is_swapped = _exif_turn(image) >= 5 and exif != "stored"
+        return (image.height, image.width) if is_swapped else image.size
+
+
 def _exif_turn(image: Image.Image) -> int:
     """From 2 to 8, or 0 for none."""
     if image.format == "TIFF":  # Pillow itself turns these as it loads them

@@ -1,9 +1,9 @@
 """The files under `--images`, joined to their annotations, selected and put in seeded order."""
 
 import gc
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from raycap.datasets import coco
@@ -11,9 +11,17 @@ from raycap.datasets.annotations import AnnotatedImage, AnnotationFile
 from raycap.datasets.coco import category_name
 from raycap.datasets.formats import read_annotations
 from raycap.datasets.groups import assign_group
-from raycap.datasets.image_files import list_images
+from raycap.datasets.image_files import (
+    FILES_AT_ONCE,
+    ImageReader,
+    Unread,
+    list_images,
+    stored_order,
+)
+from raycap.datasets.images import BadImage, Size, size_as_taken
 from raycap.datasets.matching import match, number_in
-from raycap.errors import InputError, suggest
+from raycap.datasets.region_files import scaled
+from raycap.errors import InputError, StorageError, suggest
 from raycap.schema import ImageRecord, TextBox
 from raycap.seeding import digest
 from raycap.spec import DatasetSpec, JobSpec
@@ -42,7 +50,7 @@ class Manifest:
 
 def build_manifest(spec: DatasetSpec) -> Manifest:
     with _without_garbage_collection():
-        manifest = _Joiner(spec).manifest
+        manifest = (joiner := _Joiner(spec)).manifest
     chosen, holds, lacks = (
         set(map(manifest.category, names)) for names in (spec.categories, spec.holds, spec.lacks)
     )
@@ -62,6 +70,7 @@ def build_manifest(spec: DatasetSpec) -> Manifest:
     # Any prefix of this order is a fair sample, so a larger limit contains a smaller one.
     manifest.images.sort(key=lambda image: digest(spec.seed, "sample", image.image_id))
     del manifest.images[spec.limit or len(manifest.images) :]
+    joiner.turn_shares_into_pixels()
     return manifest
 
 
@@ -88,6 +97,7 @@ class _Joiner:
         self.manifest = Manifest([])
         self._records = list_images(spec.images, self.manifest.problems)
         self._annotated_ids: dict[str, str] = {}
+        self._spec, self._in_shares = spec, defaultdict[str, dict[str, int]](dict)
         hint = f"{spec.images.rpartition('/')[2]} {next(iter(self._records))}"
         has_text = {}
 
@@ -95,6 +105,8 @@ class _Joiner:
             instances = read_annotations("instances", spec.instances, hint)
             self.manifest.categories = instances.categories
             for record, found in self._join("instances", instances):
+                if found.share_digits and found.items:
+                    self._in_shares[record.file_name]["instances"] = found.share_digits
                 record.instances, record.categories = found.items, sorted(set(found.labels))
             self.manifest.object_shape = coco.shape_of(
                 found for record in self._records.values() for found in record.instances
@@ -108,7 +120,10 @@ class _Joiner:
                     self.manifest.splits[record.file_name] = found.labels[0]
         if spec.text:
             for record, found in self._join("text", read_annotations("text", spec.text, hint)):
-                record.boxes = self._inside(found.items, record)
+                if found.share_digits and found.items:
+                    self._in_shares[record.file_name]["boxes"] = found.share_digits
+                sizes = [(1, 1)] if found.share_digits else record.sizes[:1]
+                record.boxes = self._inside(found.items, sizes)
                 record.has_faulty_text = found.has_faulty_text
                 has_text[record.file_name] = bool(found.labels)
         self._name_images()
@@ -121,6 +136,23 @@ class _Joiner:
                 record.group = record.columns.pop("group", record.group)
                 record.prompt = record.columns.pop("prompt", "")
         self.manifest.images = list(self._records.values())
+
+    def turn_shares_into_pixels(self) -> None:
+        """Of the chosen images only, since each is read for its size."""
+        waiting = [image for image in self.manifest.images if image.file_name in self._in_shares]
+        waiting.sort(key=stored_order)
+        reader = ImageReader(self._spec.images)
+        for start in range(0, len(waiting), FILES_AT_ONCE):
+            some = waiting[start : start + FILES_AT_ONCE]
+            for image, data in zip(some, reader(some), strict=True):
+                if isinstance(data, Unread) and data.retry and image.file_size:
+                    raise StorageError(f"{self._spec.images}: {image.file_name} is {data.reason}")
+                size = next(iter(image.sizes), (1, 1))  # an image that is no use gets error rows
+                if isinstance(data, bytes) and not image.sizes:
+                    with suppress(BadImage):
+                        size = size_as_taken(data, image.exif)
+                for kind, digits in self._in_shares[image.file_name].items():
+                    setattr(image, kind, [scaled(r, size, digits) for r in getattr(image, kind)])
 
     def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:
         ids = {image_id: name for name, image_id in reversed(self._annotated_ids.items())}
@@ -137,8 +169,8 @@ class _Joiner:
                 self._records[name].sizes.append(found.size)
         return [(self._records[name], found) for name, found in matched.items()]
 
-    def _inside(self, boxes: Sequence[TextBox], record: ImageRecord) -> list[TextBox]:
-        inside = [box for box in boxes if box.touches(*record.sizes[:1])]
+    def _inside(self, boxes: Sequence[TextBox], sizes: Sequence[Size]) -> list[TextBox]:
+        inside = [box for box in boxes if box.touches(*sizes)]
         if lost := len(boxes) - len(inside):
             self.manifest.problems["text: boxes outside their image"] += lost
         return inside

@@ -45,7 +45,9 @@ def _folders(name: str) -> list[str]:
     """Those that may tell two images apart."""
     folders = _path(name).split("/")[:-1]
     return [
-        folder for folder in folders if folder not in _GENERIC_FOLDERS and not is_archive(folder)
+        folder
+        for folder in folders
+        if not (folder in _GENERIC_FOLDERS or is_archive(folder) or folder.endswith(".parquet"))
     ]
 
 

@@ -54,7 +54,7 @@ def instance_of(
         return Instance(category, _checked(polygons, problems), is_box=is_box)
     if not entry.get("bbox"):
         raise Unusable("objects with no outline and no box")
-    return Instance(category, _checked([_corners(entry)], problems), is_box=True)
+    return Instance(category, _checked([corners_of(entry)], problems), is_box=True)
 
 
 def box_of(entry: dict[str, Any]) -> Box:
@@ -75,7 +75,7 @@ def box_of(entry: dict[str, Any]) -> Box:
     return min(x, x + width), min(y, y + height), abs(width), abs(height)
 
 
-def _corners(entry: dict[str, Any]) -> np.ndarray:
+def corners_of(entry: dict[str, Any]) -> np.ndarray:
     x, y, width, height = box_of(entry)
     corners = np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
     attributes = entry.get("attributes")

@@ -28,14 +28,14 @@ def read_references(location: str, hint: str = "") -> AnnotationFile:
     if layout == "tokens":
         labels, captions = (column.to_pylist() for column in read_tokens(data, location))
         lines = zip(labels, captions, strict=True)
-        return _gather(location, (("", name, [text.strip()], "") for name, text in lines))
+        return gather(location, (("", name, [text.strip()], "") for name, text in lines))
     required = [NAME_COLUMNS + ID_COLUMNS, CAPTION_COLUMNS]
     table = parse_table(data, location, required, ["split"], numbered=CAPTION_COLUMNS)
     names = image_names(table)
     # Beside a file name, a bare `id` is as likely to number the captions.
     ids = text_column(table, *(ID_COLUMNS[:-1] if any(names) else ID_COLUMNS))
     said = captions_by_row(table, location)
-    return _gather(location, zip(ids, names, said, text_column(table, "split"), strict=True))
+    return gather(location, zip(ids, names, said, text_column(table, "split"), strict=True))
 
 
 def image_names(table: Any) -> list[str]:
@@ -78,10 +78,10 @@ def references_in(document: Any, location: str) -> AnnotationFile:
         raise InputError(f"{location}: in place of a caption it holds {error}") from None
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{location}: neither COCO captions nor a Karpathy split") from None
-    return _gather(location, rows)
+    return gather(location, rows)
 
 
-def _gather(location: str, rows: Iterable[tuple[str, str, Sequence[str], str]]) -> AnnotationFile:
+def gather(location: str, rows: Iterable[tuple[str, str, Sequence[str], str]]) -> AnnotationFile:
     """Each row is an id, a file name, its captions and a split, any of which may be empty."""
     found = AnnotationFile(location)
     for image_id, name, captions, split in rows:

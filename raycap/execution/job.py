@@ -2,13 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from raycap.datasets.image_files import stored_order
 from raycap.execution.driver import Made, Take, make_rows
 from raycap.execution.work import Steps, WorkUnit
 from raycap.runs.backlog import Backlog, find_backlog
@@ -57,7 +57,10 @@ class Job:
             return self.sum_up()
 
     def make(self, backlog: Backlog, take: Take | None = None) -> Made:
-        units = partial(self.missing_units, backlog.missing)
+        def units() -> Iterable[WorkUnit]:
+            found = self.missing_units(backlog.missing)
+            return found if take else sorted(found, key=lambda u: list(map(stored_order, u.files)))
+
         return make_rows(
             self.spec, self.steps, units, self.folder, self.schema, backlog, self.noun, take
         )

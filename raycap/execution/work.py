@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from raycap.datasets.image_files import ImageReader, Unread, pixels_of
+from raycap.datasets.image_files import ImageReader, Unread, pixels_of, stored_size
 from raycap.datasets.images import BadImage
 from raycap.schema import ImageRecord, Pixels, Row
 
@@ -105,7 +105,7 @@ class Steps:
         cost, size, room = 0.0, 0, self.packet_cost * FIRST_PACKET
         for unit in units:
             unit.naming = set(unit.rows[0])
-            unit_size = sum(file.file_size for file in unit.files)
+            unit_size = sum(map(stored_size, unit.files))
             cost, size = cost + unit.cost, size + unit_size
             if packet and (unit.starts_packet or cost > room or size > self.packet_bytes):
                 yield packet

@@ -47,7 +47,8 @@ def fetch(model: str, *, weights: bool) -> Path:
             download(LEGACY_WEIGHTS_FILES)
         if not weights:
             revision = folder.name
-            download(SUBFOLDER_FILES, ignored="*/*/*")
+            # The hub's client warns when nothing matches, so a config is asked for again.
+            download([*SUBFOLDER_FILES, "config.json", "adapter_config.json"], ignored="*/*/*")
     except Exception as error:  # the hub client raises HTTP, OS and validation errors alike
         raise InputError(
             f"model {model}: not a folder, and the hub did not serve it ({first_line(error)})"

@@ -70,6 +70,6 @@ def pictures_of(scene: Scene, name: str, record: Record) -> tuple[Pixels, ...]:
 def load_scene(spec: Mapping[str, Any], image: ImageRecord) -> Scene:
     """`spec` is that of a run's record."""
     data = read_image(spec["images"], image)
-    if len(data) != image.file_size:
+    if image.file_size not in (0, len(data)):
         raise InputError(f"{spec['images']}: {image.file_name} has changed since it was captioned")
     return Scene(pixels_of(data, image), image, spec["seed"])

@@ -1,4 +1,4 @@
-"""Files on a local disk or on `s3://`, by location string.
+"""Files on a local disk or in an object store, by location string.
 
 A missing or forbidden input raises InputError. A transient failure raises StorageError.
 """
@@ -15,21 +15,28 @@ from raycap.storage.backend import Backend, Claim, Entry, NotFound
 __all__ = ["Claim", "Entry", "NotFound"]
 
 PIECE_BYTES = 64 << 20
+SCHEMES = ("s3://", "gs://", "az://", "hf://")
 
 
 def is_remote(location: str) -> bool:
-    return location.startswith("s3://")
+    return location.startswith(SCHEMES)
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """The one spelling of a location, which every node of a cluster reads alike."""
     location = os.fspath(location)
     if found := re.match(r"([a-z][a-z0-9]+)://", location, re.IGNORECASE):
-        if found[1].lower() != "s3":
-            raise InputError(f"{found[0]}...: a path is local or starts with s3://")
-        if "@" in location[found.end() :].split("/")[0]:
-            raise InputError("s3://...: give credentials through the environment, not in a path")
-        return "s3://" + location[found.end() :].rstrip("/")
+        if (scheme := found[0].lower()) not in SCHEMES:
+            raise InputError(f"{found[0]}...: a path is local or starts with {', '.join(SCHEMES)}")
+        if (
+            "@" in location[found.end() :].split("/")[0]
+            or "?sv=" in location
+            or "&sig=" in location
+        ):
+            raise InputError(
+                f"{scheme}...: give credentials through the environment, not in a path"
+            )
+        return scheme + location[found.end() :].rstrip("/")
     return os.path.abspath(os.path.expanduser(location))
 
 
@@ -38,10 +45,14 @@ def join(folder: str, *names: str) -> str:
 
 
 def _backend(location: str) -> Backend:
-    if is_remote(location):
+    if location.startswith("s3://"):
         from raycap.storage.s3 import shared_s3
 
         return shared_s3()
+    if is_remote(location):
+        from raycap.storage.other_stores import OtherStore
+
+        return OtherStore()
     from raycap.storage.local import Disk
 
     return Disk()

@@ -118,10 +118,12 @@ def _reading(archive: str) -> Iterator[None]:
 
 def _open(location: str) -> io.BufferedReader:
     buffer = REMOTE_BUFFER if storage.is_remote(location) else io.DEFAULT_BUFFER_SIZE
-    return io.BufferedReader(_Ranges(location), buffer)
+    return io.BufferedReader(Ranges(location), buffer)
 
 
-class _Ranges(io.RawIOBase):
+class Ranges(io.RawIOBase):
+    """A file in any store, of which only what is asked for is read."""
+
     def __init__(self, location: str) -> None:
         self._location, self._size, self._at = location, storage.describe(location).size, 0
 

@@ -17,6 +17,10 @@ _RUN_PART = re.compile(
 def output_folder(out: str | os.PathLike[str]) -> str:
     """The location of an `--out`."""
     location = storage.absolute(out)
+    if storage.is_remote(location) and not location.startswith("s3://"):
+        from raycap.storage.other_stores import refuse_writing
+
+        refuse_writing(location)
     real = location if storage.is_remote(location) else os.path.realpath(location)
     for part in _RUN_PART.finditer(real):
         record = None

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from raycap.captioners.interface import Caption
 from raycap.captioners.reasoning import holds_reasoning
-from raycap.datasets.image_files import ImageReader, Unread, orientation_of
+from raycap.datasets.image_files import FILES_AT_ONCE, ImageReader, Unread, orientation_of
 from raycap.datasets.images import BadImage
 from raycap.metrics.scoring import Scorer
 from raycap.runs.backlog import Backlog, find_backlog
@@ -17,8 +17,6 @@ from raycap.workflows.study.captioning import original_of, target_columns
 from raycap.workflows.study.plan import IMAGE_KEY_LENGTH, Plan, labels_of_row
 from raycap.workflows.study.rescoring import rescore, scored_schema
 from raycap.workflows.study.variant_files import delete_variants
-
-FILES_AT_ONCE = 64
 
 
 class Screen:

@@ -14,7 +14,7 @@ from raycap.ablation.scene import Scene
 from raycap.ablation.writing import word_for
 from raycap.captioners.engine import Engine
 from raycap.captioners.interface import Caption, Part, Preprocessor, Request, View
-from raycap.datasets.image_files import orientation_of
+from raycap.datasets.image_files import orientation_of, stored_size
 from raycap.execution.work import Steps, WorkUnit
 from raycap.metrics.scoring import Scorer
 from raycap.schema import METRIC_TYPES, ImageRecord, Pixels
@@ -57,7 +57,7 @@ def study_units(
     engine: Engine,
 ) -> list[WorkUnit]:
     """A unit's cost is its distinct tiles, and an image with many variants is split."""
-    pixels = math.prod(image.sizes[0]) if image.sizes else PIXELS_PER_FILE_BYTE * image.file_size
+    pixels = math.prod(image.sizes[0]) if image.sizes else PIXELS_PER_FILE_BYTE * stored_size(image)
     whole = engine.view_tiles(pixels)
     # Splitting an image means captioning its original twice, so a unit may exceed a packet.
     most = max(1.6 * engine.tiles_per_packet, min(MIN_UNIT_VIEWS * whole, MAX_UNIT_TILES))
