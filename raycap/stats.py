@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
@@ -34,6 +34,11 @@ class Estimate:
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "freedom"}
+
+    def within(self, bound: float) -> Self:
+        """For showing: its interval cut to what is possible."""
+        low, high = (end and min(bound, max(-bound, end)) for end in (self.low, self.high))
+        return replace(self, low=low, high=high)
 
     @property
     def error(self) -> float | None:

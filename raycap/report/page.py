@@ -35,6 +35,7 @@ def _environment(package: str) -> jinja2.Environment:
         "cell_parts": cell_parts,
         "caveats": wording.caveats,
         "model_text": wording.model_text,
+        "revision_text": wording.revision_text,
         "with_interval": wording.with_interval,
         "effect_with_interval": wording.effect_with_interval,
     }

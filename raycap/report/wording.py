@@ -1,7 +1,8 @@
 """Numbers as text, alike in the terminal and in the report."""
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 ABSENT = "n/a"
@@ -58,7 +59,20 @@ def openings_text(openings: Mapping[str, float]) -> str:
 
 
 def model_text(model: Mapping[str, Any]) -> str:
+    return f"{model['name']} at {revision_text(model['revision'])}"
+
+
+def revision_text(revision: str) -> str:
     """Digests are cut short, and a declared version never is."""
-    digests, *version = model["revision"].partition(", version ")
-    short = re.sub(r"\b([0-9a-f]{12})[0-9a-f]+\b", r"\1", digests)
-    return f"{model['name']} at {short}{''.join(version)}"
+    digests, *version = revision.partition(", version ")
+    return re.sub(r"\b([0-9a-f]{12})[0-9a-f]+\b", r"\1", digests) + "".join(version)
+
+
+def short_names(locations: Iterable[str]) -> dict[str, str]:
+    """Each location, under as few of its last folders as tell them all apart."""
+    distinct = list(dict.fromkeys(locations))
+    for depth in itertools.count(1):
+        names = ["/".join(location.split("/")[-depth:]) for location in distinct]
+        if len(set(names)) == len(names):
+            break
+    return dict(zip(names, distinct, strict=True))

@@ -14,12 +14,13 @@ import raycap
 from raycap.ablation.canvas import Skipped
 from raycap.datasets.images import BadImage
 from raycap.errors import InputError, RaycapError
-from raycap.report.pictures import jpeg
+from raycap.report.pictures import SIDE, jpeg
+from raycap.report.wording import short_names
 from raycap.web.browsing import BrowsedRun, Selection
 from raycap.web.guard import SIGNED_IN, Guard, pass_for, same
 from raycap.web.history import History
 from raycap.web.options import ServeSpec
-from raycap.web.photos import BROWSER, Browser, ModelQueue, photo_routes
+from raycap.web.photos import BROWSER, SHOWN_SIDE, Browser, ModelQueue, photo_routes
 
 ASSETS = Path(__file__).with_name("assets")
 COOKIE: dict[str, Any] = {"max_age": 400 * 24 * 3600, "httponly": True, "samesite": "lax"}
@@ -30,7 +31,8 @@ def create_app(spec: ServeSpec, token: str | None, models: Any) -> FastAPI:
     app = FastAPI(title="raycap", version=raycap.__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token, hosts=[spec.host, *spec.allow_host])
     app.include_router(photo_routes(ModelQueue(models, spec.queue), History(spec.history)))
-    app.include_router(_run_routes([BrowsedRun(location) for location in spec.runs]))
+    runs = [BrowsedRun(location, name) for name, location in short_names(spec.runs).items()]
+    app.include_router(_run_routes(runs))
     app.mount("/assets", StaticFiles(directory=ASSETS))
 
     @app.exception_handler(RaycapError)
@@ -84,10 +86,14 @@ def _run_routes(runs: Sequence[BrowsedRun]) -> APIRouter:
         return numbered(run).page(asked)
 
     @api.get("/{run}/rows/{number}/{side}", response_class=Response)
-    def picture(run: int, number: int, side: Literal["original", "ablated"]) -> Response:
+    def picture(
+        run: int, number: int, side: Literal["original", "ablated"], large: bool = False
+    ) -> Response:
         """One of a row's two pictures."""
         try:
-            pixels = numbered(run).pictures(number)[side == "ablated"]
+            pixels = numbered(run).pictures(number, SHOWN_SIDE if large else SIDE)[
+                side == "ablated"
+            ]
         except (RaycapError, BadImage, Skipped):  # its text would show the server's paths
             raise HTTPException(404, "This row's image is not at hand.") from None
         return Response(jpeg(pixels), media_type="image/jpeg")

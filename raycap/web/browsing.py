@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field
 
 from raycap.errors import InputError, suggest
-from raycap.report.pairs import load_scene, mark_changes, pictures_of
+from raycap.report.pairs import load_scene, mark_changes, outline_text, pictures_of
 from raycap.runs.folder import MANIFEST_FILE, RunFolder, image_record
 from raycap.schema import Pixels, metric_columns
 from raycap.words import words
@@ -18,7 +18,7 @@ from raycap.workflows.study.analysis.row_table import as_numbers
 
 CAPTIONS = ["original", "ablated"]
 LABELS = ["image_id", "file_name", "group", "ablation", *CAPTIONS]
-PAGE_ROWS = 20
+PAGE_ROWS, MAX_CAPTION = 20, 10_000
 
 
 class Selection(BaseModel):
@@ -36,17 +36,18 @@ class Selection(BaseModel):
 
 
 class BrowsedRun:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, name: str = "") -> None:
         folder = RunFolder.open(location)
         self._record = folder.study_record()
         self._spec = self._record["spec"]
         numbers = [*metric_columns(self._record["metrics"]), "area"]
-        rows = folder.table([*LABELS, *numbers, "status"]).filter(pc.field("status") == "ok")
+        shards = (shard.filter(pc.field("status") == "ok") for _, shard in folder.shards())
+        rows = pa.concat_tables(
+            pa.table({name: ok[name] for name in LABELS} | as_numbers(ok, numbers)) for ok in shards
+        )
         self._rows = rows.sort_by([(name, "ascending") for name in ("image_id", "ablation")])
-        self._metrics = [
-            n for n, its in as_numbers(rows, numbers).items() if its.null_count < len(rows)
-        ]
-        self._keys = {n: self._rows[n].cast(pa.float64()).to_numpy() for n in self._metrics}
+        self._metrics = [name for name in numbers if rows[name].null_count < len(rows)]
+        self._keys = {name: self._rows[name].to_numpy() for name in self._metrics}
         for name in ("image_id", "group", "ablation"):
             self._keys[name] = (
                 pc.rank(self._rows[name], tiebreaker="dense").to_numpy().astype(float)
@@ -55,7 +56,7 @@ class BrowsedRun:
         self._manifest = folder.read_table(MANIFEST_FILE) if self._spec.get("images") else None
         self._order = lru_cache(maxsize=8)(self._select)
         self.facts = {
-            "name": location.rpartition("/")[2],
+            "name": name,
             "rows": len(rows),
             "metrics": self._metrics,
             "has_images": self._manifest is not None,
@@ -67,21 +68,24 @@ class BrowsedRun:
 
     def page(self, asked: Selection) -> dict[str, Any]:
         order = self._order(asked.model_copy(update={"page": 0}))
-        found = []
-        for number in order[asked.page * PAGE_ROWS :][:PAGE_ROWS].tolist():
+        found, page = [], min(asked.page, max(0, len(order) - 1) // PAGE_ROWS)
+        for number in order[page * PAGE_ROWS :][:PAGE_ROWS].tolist():
             (row,) = self._rows.slice(number, 1).select([*LABELS, *self._metrics]).to_pylist()
-            marked = mark_changes(row["original"], row["ablated"])
-            found.append(row | {"number": number, "marked": marked})
-        return {"total": len(order), "page_rows": PAGE_ROWS, "rows": found}
+            if row.get("changed") is not None:
+                row["changed"] = bool(row["changed"])
+            marked = mark_changes(row["original"], row["ablated"], MAX_CAPTION)
+            outline = outline_text(row["ablation"], row.get("area"))
+            found.append(row | {"number": number, "marked": marked, "outline": outline})
+        return {"total": len(order), "page": page, "page_rows": PAGE_ROWS, "rows": found}
 
-    def pictures(self, number: int) -> tuple[Pixels, ...]:
+    def pictures(self, number: int, longest: int) -> tuple[Pixels, ...]:
         """The original and the variant, made again from the run's images."""
         if self._manifest is None or not 0 <= number < len(self._rows):
             raise InputError("This row has no pictures.")
         place = pc.index(self._manifest["image_id"], self._rows["image_id"][number]).as_py()
         image = image_record(self._manifest.slice(place, 1).to_pylist()[0])
         scene = load_scene(self._spec, image)
-        return pictures_of(scene, self._rows["ablation"][number].as_py(), self._record)
+        return pictures_of(scene, self._rows["ablation"][number].as_py(), self._record, longest)
 
     def _select(self, asked: Selection) -> np.ndarray:
         kept = np.ones(len(self._rows), bool)

@@ -36,6 +36,14 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
+def _name_in(host: str) -> str:
+    """Without a scheme or a port, in lower case."""
+    try:
+        return urlsplit(f"//{host.rpartition('://')[2]}").hostname or ""
+    except ValueError:
+        return ""
+
+
 def same(given: str, secret: str) -> bool:
     return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
 
@@ -47,7 +55,7 @@ def pass_for(token: str) -> str:
 
 class Guard:
     def __init__(self, app: Any, token: str | None, hosts: Sequence[str]) -> None:
-        self._app, self._token, self._hosts = app, token, {host.lower() for host in hosts}
+        self._app, self._token, self._hosts = app, token, set(map(_name_in, hosts)) - {""}
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         async def with_headers(message: Any) -> None:
@@ -79,10 +87,7 @@ class Guard:
 
     def _is_ours(self, host: str) -> bool:
         """A page can point a name of its own at this server, but not an address."""
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-        except ValueError:
-            return False
+        name = "" if "/" in host else _name_in(host)
         return is_loopback(name) or name in self._hosts or bool(self._token and _address(name))
 
     def _is_signed_in(self, request: Request) -> bool:

@@ -87,7 +87,7 @@ class History:
         with self._open() as database:
             where = "where id = ? and owner = ? order by results.rowid"
             rows = database.execute(f"{query} {where}", (entry, _owner(browser)))
-            return [json.loads(content) for (content,) in rows]
+            return [{"kind": "hide"} | json.loads(content) for (content,) in rows]
 
     def photo(self, browser: str, entry: str, place: int = 0) -> bytes | None:
         query = "select data from photos join entries on id = entry"

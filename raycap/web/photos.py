@@ -5,20 +5,21 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Cookie, HTTPException, Query, Response, UploadFile
-from pydantic import AfterValidator, BaseModel, Field
 from starlette.concurrency import run_in_threadpool as in_thread
 
-from raycap.ablation.fills import FILLS, WIDEST_MEDIAN, apply_fill, general_fills
-from raycap.ablation.masks import Region, of_boxes
-from raycap.ablation.names import Ablation
-from raycap.datasets.images import BadImage, decode_image
+from raycap.ablation.fills import general_fills
+from raycap.ablation.masks import Region
+from raycap.datasets.images import FORMATS, BadImage, decode_image
 from raycap.datasets.referring import MAX_QUERY_LETTERS
 from raycap.errors import RaycapError
-from raycap.report.pairs import mark_changes
+from raycap.metrics.targets import believes, says
+from raycap.report.pairs import mark_changes, outlined
 from raycap.report.pictures import jpeg, jpeg_uri, thumbnail
-from raycap.schema import Pixels, TextBox
+from raycap.schema import Pixels
+from raycap.web import edits
 from raycap.web.guard import MAX_PHOTO_BYTES, MAX_PHOTOS
 from raycap.web.history import History
+from raycap.web.recent import RecentPhotos
 from raycap.words import words
 from raycap.workflows.explain.report import heat_picture
 
@@ -26,24 +27,7 @@ BROWSER = "raycap_browser"
 SHOWN_SIDE, RESULT_SIDE, MAX_NAME = 1280, 640, 200
 
 Browser = Annotated[str, Cookie(alias=BROWSER, include_in_schema=False)]
-Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 Json = dict[str, Any]
-
-
-def _known_fill(name: str) -> str:
-    if name not in general_fills():
-        raise ValueError(f"a fill is one of {', '.join(general_fills())}")
-    return name
-
-
-class Hiding(BaseModel):
-    boxes: list[tuple[Coordinate, Coordinate, Coordinate, Coordinate]] = Field(
-        min_length=1, max_length=500, description="Each is x, y, width and height, in pixels."
-    )
-    fill: Annotated[str, AfterValidator(_known_fill)] = Field(
-        "blackout", description="See /api/fills."
-    )
-    keep: bool = Field(False, description="Hide everything but the boxes.")
 
 
 class ModelQueue:
@@ -68,19 +52,27 @@ class ModelQueue:
 
 
 def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
-    api = APIRouter(prefix="/api")
+    api, recent = APIRouter(prefix="/api"), RecentPhotos()
 
     async def stored(browser: str, entry: str, place: int = 0) -> Pixels:
-        if (data := await in_thread(history.photo, browser, entry, place)) is None:
-            raise HTTPException(404, "This browser has no such photo.")
+        data = recent.get(entry) or await in_thread(history.photo, browser, entry, place)
+        if data is None:
+            raise HTTPException(404, "There is no such photo. Send it to /api/caption for an id.")
         return await in_thread(decode_image, data)
 
     async def remembered(browser: str, found: Json, photos: list[bytes]) -> Json:
+        if browser:
+            return found | {"id": await in_thread(history.add, browser, found, photos)}
         return (
-            found | {"id": await in_thread(history.add, browser, found, photos)}
-            if browser
-            else found
+            found | {"id": recent.add(photos[0]), "stored": False} if "caption" in found else found
         )
+
+    async def kept(entry: str, kind: str, found: Json) -> Json:
+        await in_thread(history.add_result, entry, found := found | {"kind": kind})
+        return found
+
+    async def shown(pixels: Pixels, region: Region) -> str:
+        return await in_thread(lambda: jpeg_uri(outlined(pixels, region, RESULT_SIDE)))
 
     @api.get("/fills")
     def fills() -> list[str]:
@@ -89,7 +81,7 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
 
     @api.post("/caption")
     async def caption(image: UploadFile, browser: Browser = "") -> Json:
-        """Caption a photo. It is stored only for a browser that has opened the page."""
+        """Caption a photo. The `id` in the answer is the `entry` of /api/photos/."""
         async with queue.place():
             data, pixels = await _received(image)
             (said,) = await queue.ask("captions", [pixels])
@@ -118,19 +110,36 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
         }
 
     @api.post("/photos/{entry}/hide")
-    async def hide(entry: str, hiding: Hiding, browser: Browser = "") -> Json:
+    async def hide(entry: str, hiding: edits.Hiding, browser: Browser = "") -> Json:
         """Hide some boxes, and caption the photo again."""
         async with queue.place():
-            variant = await in_thread(_hidden, pixels := await stored(browser, entry), hiding)
+            pixels = await stored(browser, entry)
+            variant, region = await in_thread(edits.hidden, pixels, hiding)
             before, after = await queue.ask("captions", [pixels, variant])
+        found = {"caption": after, "marked": mark_changes(before, after, None)}
+        found |= hiding.model_dump() | {"picture": await shown(variant, region)}
+        return await kept(entry, "hide", found)
+
+    @api.post("/photos/{entry}/write")
+    async def write(entry: str, asked: edits.Writing, browser: Browser = "") -> Json:
+        """Write a word on the photo, and see whether the caption says it."""
+        async with queue.place():
+            pixels = await stored(browser, entry)
+            variants, region = await in_thread(edits.written, pixels, asked)
+            before, after, control = await queue.ask("captions", [pixels, *variants])
+        ((left, top, right, bottom),), word = region.rectangles.tolist(), asked.word.strip()
         found = {
             "caption": after,
             "marked": mark_changes(before, after, None),
-            **hiding.model_dump(),
+            "word": word,
+            "boxes": [[left, top, right - left, bottom - top]],
+            "said_before": says(before, word),
+            "mentioned": says(after, word),
+            "believed": believes(after, word),
+            "scrambled": {"caption": control, "mentioned": says(control, word)},
+            "picture": await shown(variants[0], region),
         }
-        found["picture"] = await in_thread(lambda: jpeg_uri(thumbnail(variant, RESULT_SIDE)))
-        await in_thread(history.add_result, entry, found)
-        return found
+        return await kept(entry, "write", found)
 
     @api.post("/photos/{entry}/explain")
     async def explain(entry: str, browser: Browser = "") -> Json:
@@ -144,7 +153,7 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
             return {"word": found.words[word], "picture": picture, **hottest}
 
         maps = await in_thread(lambda: list(map(described, range(len(found.words)))))
-        return {"caption": found.caption, "words": maps}
+        return await kept(entry, "explain", {"caption": found.caption, "words": maps})
 
     @api.post("/photos/{entry}/ground")
     async def ground(
@@ -157,7 +166,7 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
             raise HTTPException(400, "The phrase has no words.")
         async with queue.place():
             box = await queue.ask("use", "locate", await stored(browser, entry), phrase)
-        return {"label": phrase, "box": box.tolist()}
+        return await kept(entry, "ground", {"label": phrase, "box": box.tolist()})
 
     @api.get("/photos/{entry}/image", response_class=Response)
     async def image(
@@ -181,7 +190,7 @@ def photo_routes(queue: ModelQueue, history: History) -> APIRouter:
 
     @api.get("/history/{entry}")
     def results(entry: str, browser: Browser = "") -> list[Json]:
-        """What was hidden in a photo, and what came of it."""
+        """All that was done to a photo, the earliest first. Each result has its `kind`."""
         return history.results(browser, entry)
 
     @api.delete("/history/{entry}")
@@ -209,16 +218,5 @@ async def _received(upload: UploadFile) -> tuple[bytes, Pixels]:
     try:
         return data, await in_thread(decode_image, data)
     except BadImage as error:
-        raise HTTPException(400, f"{_name(upload)} is {error}.") from None
-
-
-def _hidden(pixels: Pixels, hiding: Hiding) -> Pixels:
-    region = of_boxes([TextBox(*box) for box in hiding.boxes], pixels.shape[:2])
-    if hiding.keep:
-        region = Region(~region.mask)
-    if not region.mask.any() or (FILLS[hiding.fill].needs_surroundings and region.mask.all()):
-        raise HTTPException(400, "That hides nothing, or leaves nothing to paint from.")
-    # A blur follows the size of its box, or it would not hide an object.
-    shortest = min(region.mask.any(axis).sum() for axis in (0, 1))
-    size = str(int(min(max(shortest // 3, 7), WIDEST_MEDIAN)) | 1)
-    return apply_fill(pixels, region, Ablation("object", hiding.fill, size=size))
+        formats = "" if FORMATS[0] in str(error) else f" These work: {', '.join(FORMATS)}."
+        raise HTTPException(400, f"{_name(upload)} is {error}.{formats}") from None

@@ -66,4 +66,4 @@ def test_the_explorers_history_opens(version_1):
     history = explorer.History(str(version_1 / "explorer.sqlite"))
     (entry,) = history.entries("a browser", 0)
     assert (entry["caption"], history.photo("a browser", entry["id"])) == ("A dog.", b"pixels")
-    assert history.results("a browser", entry["id"]) == [{"caption": "A wall."}]
+    assert history.results("a browser", entry["id"]) == [{"kind": "hide", "caption": "A wall."}]

@@ -2,17 +2,20 @@ import { closeEntry, openEntry } from "./photo.js";
 import { $, announcing, api, button, element, imageOf } from "./shared.js";
 
 const PAGE = 50;
+// After a deletion the next photo's button lies under the pointer.
+const SETTLE_MS = 500;
+let settled = 0;
 
 function card(entry) {
   return element(
     "li",
-    {},
+    { entry: entry.id },
     element("small", {}, `${entry.name} · ${new Date(entry.created).toLocaleString()}`),
     element("img", { src: imageOf(entry, "?side=360"), alt: "", loading: "lazy" }),
     element("p", {}, entry.caption ?? entry.sentences.join(" ")),
     button("Open", () => openEntry(entry), `Open ${entry.name}`),
     " ",
-    button("Delete", () => forget(entry.id), `Delete ${entry.name}`),
+    button("Delete", (click) => (!click.detail || performance.now() > settled) && forget(entry.id), `Delete ${entry.name}`),
   );
 }
 
@@ -21,16 +24,19 @@ function forget(id) {
     await api(id ? `history/${id}` : "history", "DELETE");
     closeEntry(id);
     await showHistory();
-    $("forget-all").focus();
+    settled = performance.now() + SETTLE_MS;
+    $("forget-all").focus({ preventScroll: true });
     return "Deleted.";
-  });
+  }, "delete");
 }
 
 export async function showHistory(page = 0) {
   const entries = await api(`history?page=${page}`);
-  $("entries")[page ? "append" : "replaceChildren"](...entries.map(card));
+  const shown = page ? [...$("entries").children] : [];
+  const fresh = entries.filter((entry) => !shown.some((item) => item.entry === entry.id));
+  $("entries").replaceChildren(...shown, ...fresh.map(card));
   $("older").hidden = entries.length < PAGE;
-  $("older").onclick = () => announcing("Loading…", () => showHistory(page + 1));
+  $("older").onclick = () => announcing("Loading…", () => showHistory(page + 1), "older");
   return entries.length || page ? "" : "There is nothing here yet.";
 }
 

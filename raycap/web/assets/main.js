@@ -1,15 +1,16 @@
 import { showHistory } from "./history.js";
+import { layOutLabels } from "./regions.js";
 import { showRuns } from "./runs.js";
-import { $, announcing, api, onSubmit } from "./shared.js";
+import { $, announcing, api, currentView, onSubmit } from "./shared.js";
 
 const LOADERS = { history: showHistory, runs: showRuns };
 
 function route() {
-  const asked = location.hash.slice(1);
-  const view = Object.hasOwn(LOADERS, asked) ? asked : "photo";
+  const view = currentView();
   for (const section of document.querySelectorAll("section")) section.hidden = section.id !== `${view}-view`;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
-  if (view !== "photo") announcing("Loading…", () => LOADERS[view]());
+  if (view === "photo") layOutLabels();
+  else announcing("", () => LOADERS[view]());
 }
 
 async function listFills() {

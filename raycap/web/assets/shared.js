@@ -28,16 +28,37 @@ export async function api(path, method = "GET", body = undefined) {
   throw new Error(found.detail?.[0]?.msg ?? found.detail ?? `The server failed (${answer.status}).`);
 }
 
-// Says what is going on, and then what `work` returns, or why it failed.
-export async function announcing(doing, work) {
-  $("problem").textContent = "";
-  $("status").textContent = doing;
+const underWay = new Set();
+
+// Lists the work in the header until it ends, and then says what it returned, or why it failed.
+// Work with the `key` of work that is still under way is not begun again.
+export async function announcing(doing, work, key = {}) {
+  if (underWay.has(key)) return;
+  underWay.add(key);
+  const item = element("li", {}, doing);
+  $("problem").textContent = $("status").textContent = "";
+  if (doing) $("pending").append(item);
   try {
-    $("status").textContent = (await work()) ?? "";
+    const said = await work();
+    if (said) $("status").replaceChildren(...[said].flat());
   } catch (error) {
-    $("status").textContent = "";
     $("problem").textContent = error.message;
+  } finally {
+    item.remove();
+    underWay.delete(key);
   }
+}
+
+// The second click of a double click would do a thing twice, or to whatever has taken its place.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
+
+export function currentView() {
+  const asked = location.hash.slice(1).split("?")[0];
+  return ["history", "runs"].includes(asked) ? asked : "photo";
 }
 
 export function onSubmit(id, handle) {

@@ -1,9 +1,11 @@
 """A new run against a base: paired differences, and the gates that they trip."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from raycap.errors import InputError
 from raycap.metrics.scoring import changed, jaccard
@@ -26,6 +28,8 @@ from raycap.workflows.regression.analysis.sharing import (
 )
 
 EXAMPLES = 24
+CHANGED_ROWS = "changed_rows"
+"""Of a comparison: every image that changed, which is too much for its JSON file."""
 # Base captions that tell their own images apart less well than this cannot stand in.
 MIN_BELONGING = 0.5
 
@@ -54,6 +58,19 @@ def compare_outcomes(
         results.append(result)
     judged = judge(usable, changes, baselines)
     reasons = [gate["reason"] for gate in judged if gate["tripped"]]
+    worsened = {
+        gate["metric"]: _worsened(pairs[gate["metric"]], gate["direction"])
+        for gate in judged
+        if gate["tripped"]
+    }
+    gates_of = defaultdict(list)
+    for name, images in worsened.items():
+        for image in images:
+            gates_of[image].append(name)
+    changed_rows = [
+        _example(base, new, image) | {"gates": gates_of[image]}
+        for image in sorted({*reworded, *gates_of})
+    ]
     if lost:
         reasons.append(f"lost rows: {len(lost):,}, such as {' '.join(lost[0])}")
     health = check_health(new.health, base.health, gates)
@@ -75,7 +92,34 @@ def compare_outcomes(
         },
         "measures": results,
         "examples": _examples(base, new, reworded, pairs.get("cider")),
+        "worst": [
+            {
+                "gate": name,
+                "count": len(its),
+                "examples": [_example(base, new, i) for i in its[:EXAMPLES]],
+            }
+            for name, its in worsened.items()
+        ],
+        CHANGED_ROWS: changed_rows,
     }
+
+
+def _worsened(pair: Sequence[Measure], direction: str) -> list[str]:
+    """The images that move it the wrong way, by how far each alone would."""
+    base, new = pair
+    before, after = (t.toarray() if sparse.issparse(t) else t for t in (base.table, new.table))
+    moved = np.flatnonzero((before != after).any(1))
+    with np.errstate(invalid="ignore"):
+        change = base.of_sums(before.sum(0) + after[moved] - before[moved]) - base.value
+    is_rise = direction == "lower" or (direction == "same" and new.value > base.value)
+    loss = change if is_rise else -change
+    order = np.argsort(-loss, kind="stable")
+    return base.images[moved[order][loss[order] > 1e-15]].tolist()
+
+
+def _example(base: Outcome, new: Outcome, image: str) -> dict[str, Any]:
+    captions = {"base": base.originals[image], "new": new.originals[image]}
+    return {"image_id": image, "file_name": new.images[image].file_name, **captions}
 
 
 def _paired_measures(
@@ -136,12 +180,6 @@ def _examples(
         reworded, key=lambda i: (gains.get(i, 0), jaccard(base.originals[i], new.originals[i]))
     )
     return [
-        {
-            "image_id": image,
-            "file_name": new.images[image].file_name,
-            "base": base.originals[image],
-            "new": new.originals[image],
-            "cider_change": number(gains.get(image)),
-        }
+        _example(base, new, image) | {"cider_change": number(gains.get(image))}
         for image in worst[:EXAMPLES]
     ]

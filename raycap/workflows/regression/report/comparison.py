@@ -1,5 +1,6 @@
 """compare.html: two runs side by side."""
 
+from functools import cache, partial
 from typing import Any
 
 from raycap.report.page import render
@@ -17,14 +18,14 @@ def comparison_page(found: dict[str, Any], images: str | None) -> bytes:
         change = Ranged(m["difference"], m["low"], m["high"])
         row = [m["name"], m["n"], m["base"], m["new"], change, gate_text(found, m["name"])]
         families.setdefault(m["family"].replace(" ", "_"), []).append(row)
-    cards = [
-        example
-        | {
-            "sides": mark_changes(example["base"], example["new"]),
-            "picture": picture(images, example["file_name"]),
-        }
-        for example in found["examples"]
-    ]
+    shown = cache(partial(picture, images))
+
+    def card(example: dict[str, Any]) -> dict[str, Any]:
+        marked = {"sides": mark_changes(example["base"], example["new"])}
+        if "new_ablated" in example:
+            marked["after"] = mark_changes(example["base_ablated"], example["new_ablated"])
+        return example | marked | {"picture": shown(example["file_name"])}
+
     return render(
         __package__,
         "compare.html",
@@ -32,5 +33,6 @@ def comparison_page(found: dict[str, Any], images: str | None) -> bytes:
         headline=headline(found),
         checks=comparison_section(found),
         tables=[Table(name, headings, rows) for name, rows in families.items()],
-        cards=cards,
+        cards=list(map(card, found["examples"])),
+        worst=[its | {"cards": list(map(card, its["examples"]))} for its in found["worst"]],
     )

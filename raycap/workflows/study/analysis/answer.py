@@ -58,16 +58,19 @@ SAYINGS = {
 def answer(verdicts: Sequence[Verdict]) -> list[str]:
     """What is decided comes first."""
     said = [v for v in verdicts if v["n"] and v["name"] in SAYINGS]
-    return [_sentence(v) for v in sorted(said, key=lambda v: v["verdict"] == TOO_LITTLE)]
+    sentences = [_sentence(v) for v in said if v["verdict"] != TOO_LITTLE]
+    if undecided := [_question(v) for v in said if v["verdict"] == TOO_LITTLE]:
+        sentences.append(f"Still open: {'; '.join(undecided)}.")
+    return sentences
+
+
+def _question(verdict: Verdict) -> str:
+    counts = f"{verdict['n']:,} of about {verdict['images_needed']:,} images needed"
+    return f"whether {SAYINGS[verdict['name']][0]} ({counts})"
 
 
 def _sentence(verdict: Verdict) -> str:
-    question, *answers = SAYINGS[verdict["name"]]
-    if verdict["verdict"] == TOO_LITTLE:
-        return (
-            f"Whether {question} is open: about {verdict['images_needed']:,} images would "
-            f"decide it, and {verdict['n']:,} bear on it here."
-        )
+    _, *answers = SAYINGS[verdict["name"]]
     opening = answers[[SUPPORTED, CONTRADICTED, NO_EFFECT].index(verdict["verdict"])]
     return f"{opening} {_evidence(verdict)}".strip()
 

@@ -78,12 +78,12 @@ def disturbs_more(
     comparison, notes = f"{first} against {second}, on the same images", []
     details = {
         "areas": {first: number(one["area"].mean()), second: number(other["area"].mean())},
-        "jaccard": mean_with_t_interval(JACCARD.of(one) - JACCARD.of(other)).as_dict(),
+        "jaccard": mean_with_t_interval(JACCARD.of(one) - JACCARD.of(other)).within(1).as_dict(),
     }
     if at_equal_change and (terms := _pixel_terms(one, other)).size:
         effect = least_squares(extra, np.c_[np.ones(len(one)), terms], len(one) - 1 - len(terms.T))
         comparison += " and at an equal change of pixels"
-        details["unadjusted"] = plain.as_dict()
+        details["unadjusted"] = plain.within(measure.bound).as_dict()
         if effect.value is None:
             notes.append("Every image's text outdoes its control alike in contrast.")
     elif at_equal_change and len(one) >= MIN_IMAGES:
@@ -154,7 +154,7 @@ def c_over_b(rows: pd.DataFrame) -> Hypothesis:
     has_areas = len(text) > 0 and bool((text["area"] > 0).all())
     is_c = (text["group"] == "C").to_numpy()
     area = text["area"].to_numpy() if has_areas else None
-    raw = _group_gap(measure.of(text), is_c, None, terms[:, :0])
+    raw = _group_gap(measure.of(text), is_c, None, terms[:, :0]).within(measure.bound)
     in_jaccard = JACCARD.of(text) - (JACCARD.of(control) if has_controls else 0)
 
     lacking = [kind for kind, has in (("controls", has_controls), ("areas", has_areas)) if not has]
@@ -174,12 +174,12 @@ def c_over_b(rows: pd.DataFrame) -> Hypothesis:
         "raw_gap": {"effect": raw.value, "low": raw.low, "high": raw.high, "n": raw.n},
         "images": {"B": int((~is_c).sum()), "C": int(is_c.sum())},
         "areas": {g: number(text["area"][text["group"] == g].mean()) for g in ("C", "B")},
-        "jaccard": _group_gap(in_jaccard, is_c, area, terms).as_dict(),
+        "jaccard": _group_gap(in_jaccard, is_c, area, terms).within(1 + has_controls).as_dict(),
     }
     return Hypothesis(
         "Text that the references mention (C) matters more than text that they ignore (B)",
         comparison,
-        _group_gap(lost, is_c, area, terms),
+        _within(_group_gap(lost, is_c, area, terms), measure.bound * (1 + has_controls)),
         bool(min(is_c.sum(), (~is_c).sum()) >= MIN_IMAGES),
         notes,
         details,

@@ -100,6 +100,7 @@ def as_verdict(
         "verdict": verdict,
         "comparison": hypothesis.comparison,
         "measure": hypothesis.measure,
+        "ablations": list(hypothesis.ablations),
         "n": effect.n,
         "effect": effect.value,
         "low": low,

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from raycap.ablation.catalog import control_of, is_control
 from raycap.ablation.names import NOISE
 from raycap.report.drawing import COLOURS, CONTROL, INK, WIDTH, forest, label, saved
+from raycap.stats import MIN_IMAGES
 from raycap.workflows.study.report.contents import (
     DISTURBANCES,
     Summary,
@@ -41,6 +42,39 @@ def figures(summary: Summary) -> dict[str, bytes]:
     return {name: svg for name, svg in drawn.items() if svg}
 
 
+def figure_notes(summary: Summary) -> dict[str, str]:
+    """By figure, which intervals it has, and what it leaves out."""
+
+    def intervals(cells: list[dict[str, Any]], kind: str) -> str:
+        has = [cell["n"] >= MIN_IMAGES for cell in cells]
+        few = f"Means of under {MIN_IMAGES} images have no bootstrap interval. "
+        return (f"Lines are 95% {kind}. " if any(has) else "") + ("" if all(has) else few)
+
+    def shown(count: int, total: int) -> str:
+        return f"It shows {count} of {total:,}; the table has more." if total > count else ""
+
+    overall = [cell for cell in summary["results"] if cell["group"] == "all"]
+    edits = sum(not is_control(cell["ablation"]) for cell in overall)
+    panels = min(MAX_PANELS, sum(not is_control(cell["ablation"]) for cell in _overall(summary)))
+    effects = _effect_cells(summary)
+    wilson = "Shares with few changed or unchanged captions have Wilson intervals. "
+    return {
+        "results": intervals(_overall(summary), "bootstrap intervals")
+        + wilson
+        + shown(MAX_ROWS, len(overall)),
+        "text_effects": intervals(effects, "bootstrap intervals")
+        + shown(len(effects), len(summary["text_effects"])),
+        "histograms": shown(panels, edits),
+    }
+
+
+def _effect_cells(summary: Summary) -> list[dict[str, Any]]:
+    """Each ablation as a whole, and the subsets of the one that carries the claims about text."""
+    effects, first = summary["text_effects"], [v["name"] for v in summary["text_verdicts"][:1]]
+    subsets = [e for e in effects if e["ablation"] in first and e["subset"] != "all"]
+    return [*(e for e in effects if e["subset"] == "all"), *subsets][:MAX_ROWS]
+
+
 def _overall(summary: Summary) -> list[dict[str, Any]]:
     """The largest ablations over all groups, each control just below what it controls."""
     cells = [cell for cell in summary["results"] if cell["group"] == "all"]
@@ -68,13 +102,8 @@ def _results(summary: Summary) -> Figure | None:
 
 
 def _text_effects(summary: Summary) -> Figure | None:
-    if not (effects := summary["text_effects"]):
+    if not (cells := _effect_cells(summary)):
         return None
-    first = effects[0]["ablation"]
-    cells = [e for e in effects if e["subset"] == "all"]
-    cells = (cells + [e for e in effects if e["ablation"] == first and e["subset"] != "all"])[
-        :MAX_ROWS
-    ]
     subsets = ["" if e["subset"] == "all" else f", {BY[e['by']]}{e['subset']}" for e in cells]
     labels = [
         f"{label(e['ablation'] + s)} ({e['n']:,})" for e, s in zip(cells, subsets, strict=True)

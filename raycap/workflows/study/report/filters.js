@@ -8,4 +8,6 @@ function applyFilters() {
   document.getElementById("shown").textContent = `${shown} of ${cards.length} shown`;
 }
 filters.forEach((filter) => filter.addEventListener("change", applyFilters));
-if (filters.length) applyFilters();
+// After Back, the browser restores the menus late, and with no change event.
+addEventListener("pageshow", () => setTimeout(applyFilters));
+applyFilters();

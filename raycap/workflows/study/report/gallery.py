@@ -11,19 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycap.ablation.canvas import Skipped
+from raycap.ablation.catalog import is_control, where_ablation
 from raycap.ablation.names import BLACKOUT, KEEP, NOISE, Ablation
 from raycap.datasets.images import BadImage
 from raycap.errors import InputError, StorageError
-from raycap.report.pairs import Marked, load_scene, mark_changes, pictures_of
+from raycap.report.pairs import Marked, load_scene, mark_changes, outline_text, pictures_of
 from raycap.report.pictures import jpeg_uri
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
 from raycap.schema import ImageRecord, Row
+from raycap.workflows.study.analysis.row_table import target_numbers
 
 MAX_CARDS, PER_END, MAX_FALSE_CARDS = 120, 3, 12
 PICTURE_BYTES = 7 << 20
 COLUMNS = ["image_id", "file_name", "group", "ablation", "original", "ablated"]
-SCORES = ["jaccard", "logprob_drop"]
+SCORES = ["jaccard", "logprob_drop", "area"]
 
 
 @dataclass
@@ -34,46 +36,80 @@ class Card:
     ablated: Marked
     pictures: tuple[str, ...] = ()
 
+    @property
+    def outline(self) -> str:
+        return outline_text(self.row["ablation"], self.row["area"]) if self.pictures else ""
 
-def build_cards(
+
+@dataclass
+class Gallery:
+    cards: list[Card]
+    candidates: int
+    """How many there would be with no limit."""
+    false_examples: list[Card]
+    telling: Card | None
+
+
+def build_gallery(
     folder: RunFolder, record: dict[str, Any], false_pairs: list[dict[str, Any]]
-) -> tuple[list[Card], list[Card]]:
-    """The gallery, and the examples of false pairs."""
+) -> Gallery:
     labels = {
         (image, Ablation(KEEP, BLACKOUT, pair["cue"]).name): f"{pair['companion']} is not there"
         for pair in false_pairs
         for image in pair["examples"]
     }
     labels = dict(list(labels.items())[:MAX_FALSE_CARDS])
-    ends, examples = _select((shard for _, shard in folder.shards()), labels)
-    gallery = [_card(row, f"{row['end']} changed") for row in ends]
+    ends, examples, telling = _select((shard for _, shard in folder.shards()), labels)
+    # The groups take turns. In each, every ablation gets one image before any gets a second.
+    ends = ends.sort_values(["rank", "end"], ascending=[True, False], kind="stable")
+    turns = ends.assign(turn=ends.groupby("group").cumcount()).sort_values("turn", kind="stable")
+    shown = turns.head(MAX_CARDS).sort_values(
+        ["end", "jaccard"], ascending=[False, True], kind="stable"
+    )
+    gallery = [_card(row, f"{row['end']} changed") for row in shown.to_dict("records")]
     false = [_card(row, labels[row["image_id"], row["ablation"]]) for row in examples]
+    first = [_card(row, "an example") for row in telling]
     if record["spec"].get("images"):
-        manifest = folder.images(only=[card.row["image_id"] for card in gallery + false])
-        _add_pictures(false + gallery, manifest, record)
-    return gallery, false
+        manifest = folder.images(only=[card.row["image_id"] for card in first + gallery + false])
+        _add_pictures(first + false + gallery, manifest, record)
+    return Gallery(gallery, len(ends), false, next(iter(first), None))
 
 
 def _select(
     shards: Iterable[pa.Table], wanted: Iterable[tuple[str, str]]
-) -> tuple[list[Row], list[Row]]:
-    wanted, best, examples = list(wanted), [], []
+) -> tuple[pd.DataFrame, list[Row], list[Row]]:
+    """The ends of each cell, the wanted rows, and the most telling one."""
+    wanted, best, examples, telling = list(wanted), [], [], []
     for shard in shards:
-        rows = shard.filter(pc.field("status") == "ok").select(COLUMNS + SCORES).to_pandas()
+        ok = shard.filter(pc.field("status") == "ok")
+        rows = ok.select(COLUMNS + SCORES).to_pandas()
         if wanted:
             examples += rows[
                 pd.MultiIndex.from_frame(rows[["image_id", "ablation"]]).isin(wanted)
             ].to_dict("records")
+        telling.append(_most_telling(rows.assign(worth=_worth(ok))))
         best.append(rows[rows["ablation"] != NOISE.name])
         if sum(map(len, best)) > 50_000:
             best = [_ends(pd.concat(best))]
-    ends = _ends(pd.concat(best))
-    # Every group and ablation gets its most changed image before any gets a second.
-    ends = ends.sort_values(["rank", "end"], ascending=[True, False], kind="stable").head(MAX_CARDS)
-    ends = ends.sort_values(["end", "jaccard"], ascending=[False, True], kind="stable")
-    return ends.to_dict("records"), sorted(
-        examples, key=lambda r: wanted.index((r["image_id"], r["ablation"]))
-    )
+    examples.sort(key=lambda row: wanted.index((row["image_id"], row["ablation"])))
+    return _ends(pd.concat(best)), examples, _most_telling(pd.concat(telling)).to_dict("records")
+
+
+def _worth(rows: pa.Table) -> np.ndarray:
+    """As an example: a word believed, a word read, a real word lost, and then any change."""
+    found = {name: np.array(its, float) for name, its in target_numbers(rows).items()}
+    is_written = found["said_before"] == 0
+    is_lost = np.isnan(found["said_before"]) & (found["mentioned"] == 0)
+    cases = [np.array(where_ablation(rows, is_control)), is_written & (found["believed"] == 1)]
+    return np.select([*cases, is_written & (found["mentioned"] == 1), is_lost], [0, 4, 3, 2], 1)
+
+
+def _most_telling(rows: pd.DataFrame) -> pd.DataFrame:
+    """A caption that stays much the same shows a word best, and otherwise one that does not."""
+    rows = rows[(rows["worth"] > 0) & (rows["jaccard"] < 1)]
+    rows = rows.assign(order=rows["jaccard"].where(rows["worth"] > 1, -rows["jaccard"]))
+    order = ["worth", "order", "image_id", "ablation"]
+    return rows.sort_values(order, ascending=[False, False, True, True]).head(1)
 
 
 def _ends(rows: pd.DataFrame) -> pd.DataFrame:
