@@ -87,7 +87,8 @@ def size_pools(
         ablators = capped(min(sum(cores) or COLD_ABLATORS, 64), bounds.ablators)
         ablate = Pool(ablators, min(ablators, 2))
     light = capped(min(MAX_LIGHT, 1 + caption.most // 2))
-    return Pools(ablate=ablate, caption=caption, score=Pool(light))
+    # With any share of a CPU, Ray Data starves this last stage whenever an earlier pool shrinks.
+    return Pools(ablate=ablate, caption=caption, score=Pool(light, cpus=0))
 
 
 def remote_pool(requests: int, packets: int) -> Pool:
