@@ -7,4 +7,4 @@ captions: data/annotations/captions_train2014.json    # splits text images into 
 instances: data/annotations/instances_train2014.json  # lets each control sit on objects as its text does
 out: runs/text-study
 device: gpu  # waits for a GPU on a cluster; add --device cpu to run without one
-ablations: [text:blackout, text:gaussian, text:median]
+ablations: [text:inpaint, text:blackout, text:gaussian, text:median]

@@ -8,6 +8,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import requests
 from playwright.sync_api import expect
@@ -15,6 +16,8 @@ from skimage import data as photos
 
 import raycap
 from raycap.web.browsing import BrowsedRun, Selection
+from raycap.web.edits import Hiding, hidden
+from raycap.web.guard import Guard
 from raycap.web.history import History
 from tests.support.explorer import explorer
 from tests.support.helpers import cli, encoded, flags, photo, write_dataset
@@ -90,16 +93,28 @@ def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
         page.get_by_role("button", name=f"Open {NAME}", exact=True).click()
         expect(page.locator("#caption")).to_have_text(caption)
         expect(page.locator("#results li")).to_have_count(1)
+        expect(page.locator("#results small")).to_contain_text("blackout on the box at x")
+        expect(page.locator("#heat")).to_contain_text("depends most on row")
         page.get_by_role("link", name="History").click()
         page.get_by_role("button", name=f"Delete {NAME}", exact=True).click()
         expect(page.locator("#entries li")).to_have_count(1)
 
         page.get_by_role("link", name="Runs").click()
-        expect(page.locator("#count")).to_have_text("Rows 1 to 20 of 48")
+        expect(page.locator("#count")).to_have_text("Rows 1 to 20 of 72")
+        page.get_by_role("button", name="Next").click()
+        expect(page.locator("#count")).to_have_text("Rows 21 to 40 of 72")
+        page.locator("#filters [name=word]").fill("nowhere")
+        page.get_by_role("button", name="Next").click()
+        expect(page.locator("#count")).to_have_text("No row fits.")
+        page.go_back()
+        page.reload()
+        expect(page.locator("#count")).to_have_text("Rows 21 to 40 of 72")
         page.locator("[name=group]").select_option("C")
         page.locator("[name=ablation]").select_option("text:blackout")
         expect(page.locator("#count")).to_have_text("Rows 1 to 2 of 2")
         expect(page.locator("#rows img").nth(1)).to_have_js_property("naturalWidth", 96)
+        page.get_by_role("button", name="Enlarge").first.click()
+        assert page.locator("#large img").first.bounding_box()["width"] > 400
     assert not troubles
     assert caption.encode() not in (tmp_path / "history.sqlite").read_bytes()
 
@@ -156,6 +171,97 @@ def test_requests_are_batched_and_a_full_queue_answers_503(guarded, hold):
         words[0] == hashlib.sha256(photo(n).tobytes()).hexdigest() for n, words in said.items()
     )
     assert max(int(words[-1]) for words in said.values()) > 1
+
+
+def test_a_program_hides_and_writes_by_the_id_that_it_is_given(guarded, hold):
+    entry = post(guarded, encoded(pixels := photo(1, 400, 300))).json()["id"]
+
+    def ask(tool, **body):
+        headers, url = {"Authorization": f"Bearer {TOKEN}"}, f"{guarded}/api/photos/{entry}/{tool}"
+        return requests.post(url, json=body, headers=headers, timeout=PATIENCE_S)
+
+    pixels[:30, :20] = 0
+    assert (
+        hashlib.sha256(pixels).hexdigest() in ask("hide", boxes=[[0, 0, 20, 30]]).json()["caption"]
+    )
+    found = ask("write", word="pizza", box=[10, 10, 200, 50]).json()
+    assert found["boxes"] == [[10, 10, 200, 50]] and not found["mentioned"]
+    assert found["caption"] != found["scrambled"]["caption"]
+    assert "too small" in ask("write", word="pizza", box=[0, 0, 9, 3]).json()["detail"]
+    assert History(str(hold.with_name("history.sqlite"))).photo("", entry) is None
+
+
+LINES = [{"label": f"LINE {n}", "score": 1, "box": [150, 100 + 9 * n, 40, 8]} for n in range(6)]
+
+
+@pytest.fixture
+def phone(browser, guarded):
+    """Signed in, with a photo open that has small boxes close together."""
+    context = browser.new_context(viewport={"width": 390, "height": 700}, has_touch=True)
+    (page := context.new_page()).set_default_timeout(1000 * PATIENCE_S)
+    regions = {"objects": [{"label": "wall", "score": 1, "box": [0, 0, 400, 300]}], "text": LINES}
+    page.route("**/regions", lambda route: route.fulfill(json=regions))
+    page.goto(guarded)
+    page.get_by_label("token").fill(TOKEN)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.locator("#sign-in")).to_be_hidden()
+    upload(page, photo(1, 400, 300))
+    expect(page.locator("#boxes div")).to_have_count(7)
+    return page
+
+
+def test_a_label_chooses_its_own_box_and_scrolling_keeps_the_choice(phone):
+    labels = phone.locator("#boxes span:visible").all_inner_texts()
+    assert len(labels) > 4
+    for label in labels:
+        phone.locator("#boxes span", has_text=label).click()
+        expect(phone.locator("#boxes .chosen")).to_have_text(label)
+    frame, touch = phone.locator("#image").bounding_box(), phone.context.new_cdp_session(phone)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 4, "touchEnd"]):
+        point = {"x": frame["x"] + 50 + 3 * step, "y": frame["y"] + 200 - 30 * step}
+        points = [] if kind == "touchEnd" else [point]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    wait_for(lambda: phone.evaluate("scrollY"))
+    expect(phone.locator("#boxes .chosen")).to_have_text(labels[-1])
+
+
+def test_pending_work_is_shown_everywhere_and_nothing_is_lost_or_done_twice(phone, hold):
+    phone.get_by_label("wall").check()
+    hold.touch()
+    phone.get_by_role("button", name="Hide and caption").dblclick()
+    upload(phone, photo(2))
+    phone.get_by_role("link", name="History").click()
+    expect(phone.locator("#pending li")).to_have_count(2)
+    phone.get_by_role("button", name=f"Open {NAME}").click()
+    phone.get_by_role("link", name="Runs").click()
+    hold.unlink()
+    expect(phone.locator("#pending li")).to_have_count(0)
+    assert phone.url.endswith("#runs")
+    phone.get_by_role("link", name="Photo").click()
+    expect(phone.locator("#results li")).to_have_count(1)
+
+    phone.get_by_label("Write a word").fill("pizza")
+    phone.get_by_role("button", name="Write and caption").click()
+    expect(phone.get_by_text("The caption does not say the word.")).to_be_in_viewport()
+    phone.get_by_role("link", name="History").click()
+    expect(phone.locator("#entries li")).to_have_count(2)
+    phone.get_by_role("button", name=f"Delete {NAME}").first.dblclick(delay=300)
+    expect(phone.locator("#pending li")).to_have_count(0)
+    assert len(phone.request.get(phone.url.partition("#")[0] + "api/history").json()) == 1
+
+
+@pytest.mark.parametrize("fill", ["gaussian", "median"])
+def test_a_blur_hides_a_large_object_in_a_large_photo(fill):
+    pixels = np.zeros((3000, 4000, 3), np.uint8)
+    pixels[1000:2000, 1750:2250] = 255
+    variant, region = hidden(pixels, Hiding(boxes=[[1000, 200, 2000, 2600]], fill=fill))
+    assert variant.max() < 32
+    assert (variant[~region.mask] == pixels[~region.mask]).all()
+
+
+def test_a_name_may_be_allowed_with_its_port():
+    guard = Guard(None, TOKEN, ["Lab.example:8443"])
+    assert guard._is_ours("lab.example:8443") and not guard._is_ours("other.example:8443")
 
 
 def test_what_the_server_refuses(guarded):
