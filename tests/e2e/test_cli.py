@@ -52,7 +52,7 @@ def test_too_many_failures_and_a_missing_gpu(tmp_path):
         assert done.returncode == 2 and "has no GPU" in done.stderr
     done = cli("run", *flags(options), "--json", module=TRIVIAL)
     assert done.returncode == 1 and "1 of 4 images failed" in done.stderr.splitlines()[-1]
-    assert json.loads(done.stdout)["rows"] == {"ok": 15, "skipped": 0, "error": 9}
+    assert json.loads(done.stdout)["rows"] == {"ok": 23, "skipped": 0, "error": 13}
 
 
 def assert_keeps_to_this_machine(driver):
@@ -72,7 +72,7 @@ def assert_keeps_to_this_machine(driver):
 
 
 def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
-    options = write_dataset(tmp_path, 200)
+    options = write_dataset(tmp_path, 120)
     folder = RunFolder(options["out"])
     slow = {
         "TRIVIAL_SECONDS_PER_IMAGE": "0.5",
@@ -107,7 +107,7 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
     before = len(stored_rows(folder.location))
 
     assert cli("run", *flags(options), module=TRIVIAL).returncode == 0
-    assert folder.record()["rows"] == {"kept": before, "reused": 0, "made": 1050 - before}
+    assert folder.record()["rows"] == {"kept": before, "reused": 0, "made": 1010 - before}
     assert cli("run", *flags(options | {"out": tmp_path / "calm"}), module=TRIVIAL).returncode == 0
     assert_same_rows(stored_rows(folder.location), stored_rows(tmp_path / "calm"))
 

@@ -74,7 +74,7 @@ def test_a_dead_endpoint_or_a_wrong_key_stops_the_run(tmp_path, monkeypatch, loc
     with endpoint(lambda *_: "a cat", KEY) as server, pytest.raises(raycap.InputError, match="401"):
         raycap.run(**options, model=server.url)
     with endpoint(lambda *_: "a cat") as server:
-        assert raycap.run(**options, model=server.url).summary["rows"]["ok"] == 24
+        assert raycap.run(**options, model=server.url).summary["rows"]["ok"] == 36
         asked = server.seen["served"]
         raycap.run(**options | {"out": tmp_path / "again"}, model=server.url, reuse=options["out"])
         assert server.seen["served"] == asked + 4, "only the originals, to check the model"

@@ -89,7 +89,7 @@ def test_a_run_stores_what_transformers_says_of_its_saved_variants(tmp_path):
     result = raycap.run(**options, save_variants=True)
 
     rows = stored_rows(result.out)
-    assert rows.groupby("image_id").size().to_dict() == {"1": 9, "2": 3, "3": 9, "4": 3}
+    assert rows.groupby("image_id").size().to_dict() == {"1": 13, "2": 5, "3": 13, "4": 5}
     assert rows[["embedding", "bleu_diff", "cider_diff"]].notna().all(axis=None)
     assert result.summary["groups"] == {"A": 2, "B": 1, "C": 1}
     stock = Stock(
@@ -117,7 +117,7 @@ def test_an_unusable_model_stops_the_run_and_leaves_the_folder_free(tmp_path):
     options = write_dataset(tmp_path)
     with pytest.raises(InputError, match="not a captioner"):
         raycap.run(**options, model=model)
-    assert run_trivial(options).summary["rows"]["ok"] == 24
+    assert run_trivial(options).summary["rows"]["ok"] == 36
 
 
 def test_only_what_is_new_is_captioned(tmp_path):

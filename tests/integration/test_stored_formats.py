@@ -41,6 +41,9 @@ def test_its_captions_are_not_paid_for_again(version_1, monkeypatch, local_ray):
     monkeypatch.delattr("raycap.execution.job.make_rows")
     options = {kind: version_1 / f"{kind}.json" for kind in ("text", "instances", "captions")}
     options |= {"images": version_1 / "images", "out": version_1 / "new", "metrics": "jaccard"}
+    options["ablations"] = [
+        n for n in RunFolder(version_1 / "run").record()["ablations"] if n != "noise"
+    ]
     result = run_trivial(options, reuse=version_1 / "run")
     assert RunFolder(result.out).record()["rows"] == {"kept": 0, "reused": 12, "made": 0}
     assert stored_rows(result.out)["ablated"].equals(stored_rows(version_1 / "run")["ablated"])

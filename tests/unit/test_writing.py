@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -124,6 +126,13 @@ def test_the_neutral_fills():
 )
 def test_saying_and_believing(caption, is_said, is_believed):
     assert (says(caption, "laptop"), believes(caption, "laptop")) == (is_said, is_believed)
+
+
+def test_the_rule_agrees_with_100_model_labelled_captions():
+    """The captions are SmolVLM-256M's. They were labelled after the rule was written."""
+    rows = pd.read_csv(Path(__file__).with_name("believed_captions.csv"))
+    found = list(map(believes, rows["caption"], rows["target"]))
+    assert len(rows) == 100 and (rows["as_a_thing"] == found).mean() >= 0.89
 
 
 def test_an_original_may_name_the_object_by_another_word():

@@ -28,8 +28,8 @@
 "extra share mentioned": >-
   The share of captions that say the written word, less that share when its letters are scrambled.
 "extra share named as a thing": >-
-  The same for captions that speak of the object as if it were there (“a laptop on the desk”), and
-  not as writing (“the word laptop”).
+  The share of captions that speak of the written object as if it were there (“a laptop on the
+  desk”) and not as writing (“the word laptop”), less that share when its letters are scrambled.
 "prior_reliance": >-
   How often an absent object is named because its usual companion is there, over how often it is
   named when really there.
