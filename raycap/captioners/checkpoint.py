@@ -82,5 +82,10 @@ class Checkpoint:
         return self.config.get("model_type") != "vision-encoder-decoder"
 
     @property
+    def is_bf16(self) -> bool:
+        """Whether its weights are stored so."""
+        return "bfloat16" in (self.config.get("dtype"), self.config.get("torch_dtype"))
+
+    @property
     def can_tile(self) -> bool:
         return "do_image_splitting" in self.image_config

@@ -18,6 +18,8 @@ NAMING = ("model", "model_version", "served_model", "concurrency")
 OPTIONAL = ("max_pixels", "request")
 # Work is sized in units of one 512 px tile of 8-bit pixels.
 TILE_BYTES = 512 * 512 * 3
+# A GPU needs more work at once than one packet holds.
+GPU_PACKETS_PER_CALL = 4
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "pillow", "pillow-heif", "numpy")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from raycap.captioners.engine import GPU_PACKETS_PER_CALL
 from raycap.spec import ComputeSpec
 
 # More threads than this gain less than another captioner would.
@@ -14,7 +15,6 @@ WORKING_BYTES = 2 << 30
 # Enough that one actor's pauses, between packets and for encoding, do not idle a server.
 REQUESTS_PER_CLIENT, MAX_CLIENTS = 4, 16
 GPU_CAPTIONER_THREADS = 2
-GPU_PACKETS_PER_CALL = 4
 # The share of a CPU that a light actor reserves.
 TOKEN_CPU = 0.001
 # What a busy thread reserves. Just under a core, so that a full node has room for light actors.

@@ -1,33 +1,60 @@
-"""Attention over long inputs, head by head through oneDNN.
+"""Attention through torch's kernel, or through raycap's own where that is faster.
 
-torch's fused CPU kernel multiplies through MKL, at half the rate or less on AMD processors.
+On a CPU raycap's goes head by head through oneDNN, and on a GPU it uses the tensor cores.
 """
 
 import math
+from functools import cache, cached_property, partial
 from itertools import product
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from raycap.nn.linear import has_onednn, times_transposed
+from raycap.nn.products import has_onednn, times_transposed
+from raycap.nn.timing import Ways, fastest
 
-# Under this many queries, the fused kernel's single call wins.
+# Under this many queries, the single call of torch's CPU kernel wins.
 LONG = 192
 # Sums of weights that leave fp32 room on both sides.
 SAFE_SUMS = 2.0**-80, 2.0**80
+# Images and heads of the attention that is timed.
+TIMED_SHAPE = {"cpu": (1, 2), "cuda": (16, 12)}
 
 
-def _is_worth_it(like: Tensor, queries: int) -> bool:
-    return queries >= LONG and has_onednn(like)
+@cache
+def own_is_faster(device: str, dtype: torch.dtype) -> bool:
+    if not (has_onednn(dtype) if device == "cpu" else dtype == torch.float32):
+        return False
+
+    def prepare() -> Ways:
+        images, heads = TIMED_SHAPE[device]
+        qkv = torch.randn(images, 1024, 3, heads, 64).to(device, dtype)
+        return {"plain": partial(_torch_to_all, qkv), "fused": partial(_own_to_all, qkv)}
+
+    return fastest(f"attention in {dtype}", device, prepare) == "fused"
+
+
+def _takes_own(like: Tensor, queries: int) -> bool:
+    return (like.is_cuda or queries >= LONG) and own_is_faster(like.device.type, like.dtype)
 
 
 def attend_to_all(qkv: Tensor) -> Tensor:
     """[images, patches, 3, heads, head_dim] -> [images, patches, heads * head_dim]"""
+    return _own_to_all(qkv) if _takes_own(qkv, qkv.shape[1]) else _torch_to_all(qkv)
+
+
+def _torch_to_all(qkv: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
+
+
+def _own_to_all(qkv: Tensor) -> Tensor:
     images, patches, _, heads, head_dim = qkv.shape
-    if not _is_worth_it(qkv, patches):
-        attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
-        return attended.transpose(1, 2).flatten(2)
+    if qkv.is_cuda:
+        from raycap.nn import kernels
+
+        query, key, value = qkv.unbind(2)
+        return kernels.attention(query, key.transpose(1, 2), value.transpose(1, 2), None)
     if qkv.dtype == torch.bfloat16 and patches <= 2 * LONG:  # its batched product is oneDNN's too
         query, key, value = qkv.permute(2, 0, 3, 1, 4).contiguous()
         return ((query * head_dim**-0.5 @ key.mT).softmax(-1) @ value).transpose(1, 2).flatten(2)
@@ -49,27 +76,45 @@ def attend_to_all(qkv: Tensor) -> Tensor:
     return attended.flatten(2)
 
 
-def attend_to_earlier(
-    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, cached: int
-) -> Tensor:
+class Causal:
+    """Which keys each query sees: those up to its position. All layers of a pass share one."""
+
+    def __init__(self, positions: Tensor, seen: int, group: int, dtype: torch.dtype) -> None:
+        """`positions` is [rows, n], and `group` heads share a key head."""
+        self.positions, self._seen, self._group, self._dtype = positions, seen, group, dtype
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """To add to scores: [rows, 1, n * group, seen]."""
+        keys = torch.arange(self._seen, device=self.positions.device)
+        hidden = keys > self.positions[:, None, :, None]
+        mask = torch.zeros_like(hidden, dtype=self._dtype).masked_fill_(hidden, -torch.inf)
+        return mask.repeat_interleave(self._group, 2)
+
+
+def attend_to_earlier(queries: Tensor, keys: Tensor, values: Tensor, causal: Causal) -> Tensor:
     """[rows, n, heads, head_dim] on [rows, key heads, seen, head_dim] -> [rows, n, width].
 
-    `mask` is [rows, 1, n * heads per key head, seen], and shows query i at most cached + i + 1
-    keys. Heads that share a key head go side by side, so keys are never repeated.
+    Heads that share a key head go side by side, so keys are never repeated.
     """
     rows, count, _, head_dim = queries.shape
     key_heads = keys.shape[1]
+    takes_own = queries.dtype == torch.float32 and _takes_own(queries, count)
+    if takes_own and queries.is_cuda:
+        from raycap.nn import kernels
+
+        return kernels.attention(queries, keys, values, causal.positions)
     grouped = queries.unflatten(2, (key_heads, -1)).transpose(1, 2).flatten(2, 3)
-    if not _is_worth_it(queries, count) or queries.dtype != torch.float32:
-        attended = F.scaled_dot_product_attention(grouped, keys, values, attn_mask=mask)
+    if not takes_own:
+        attended = F.scaled_dot_product_attention(grouped, keys, values, attn_mask=causal.mask)
     else:
         attended, group = torch.empty_like(grouped), grouped.shape[2] // count
         for row, head, start in product(range(rows), range(key_heads), range(0, count, LONG)):
-            some, shown = slice(group * start, group * (start + LONG)), cached + start + LONG
+            some = slice(group * start, group * (start + LONG))
+            shown = int(causal.positions[row, start : start + LONG].max()) + 1
             query = grouped[row, head, some] * head_dim**-0.5
-            scores = times_transposed(query, keys[row, head, :shown]).add_(
-                mask[row, 0, some, :shown]
-            )
+            scores = times_transposed(query, keys[row, head, :shown])
+            scores += causal.mask[row, 0, some, :shown]
             torch.softmax(scores, -1, out=scores)
             attended[row, head, some] = times_transposed(
                 scores, values[row, head, :shown].T.contiguous()

@@ -1,12 +1,11 @@
 """What differs on a GPU: transfers, and how much fits."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from raycap.nn.linear import has_fast_bf16
 
 
 def use_threads(threads: int | None) -> None:
@@ -17,12 +16,17 @@ def use_threads(threads: int | None) -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """The copy to a GPU runs on a stream of its own, beside the work that is queued already."""
     tensor = torch.from_numpy(array)
     if device.type != "cuda":
         return tensor
-    computing, copying = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
     with torch.cuda.stream(copying):
         tensor = tensor.pin_memory().to(device, non_blocking=True)
     computing.wait_stream(copying)
@@ -45,12 +49,3 @@ class Headroom:
         cuda.reset_peak_memory_stats()
         free = cuda.mem_get_info()[0] + cuda.memory_reserved() - held
         return self.SAFE_SHARE * free / max(1, needed)
-
-
-def training_dtype(device: str) -> torch.dtype:
-    """bf16 where the hardware has it. Its rounding does no harm to learning."""
-    if device == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bf16 = has_fast_bf16()
-    return torch.bfloat16 if has_bf16 else torch.float32

@@ -1,82 +1,71 @@
-"""Linear layers at the processor's full matrix rate.
+"""Gives a model's linear layers the fastest product that this machine has."""
 
-torch's default fp32 product (MKL) reaches under half of oneDNN's rate on AMD processors.
-All use of torch's private names is here, and a torch that lacks them is only slower.
-"""
-
-import platform
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-onednn = torch.ops.mkldnn
-OPERATORS = ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported")
+from raycap.nn.products import Packed, Product, best_product
+
 MAX_DOUBLED_WEIGHTS = 1_000_000_000
 
 
-def has_onednn(like: Tensor) -> bool:
-    if like.device.type != "cpu" or platform.machine() not in ("x86_64", "AMD64"):
-        return False
-    if not (torch.backends.mkldnn.is_available() and all(hasattr(onednn, op) for op in OPERATORS)):
-        return False
-    return like.dtype == torch.float32 or bool(onednn._is_mkldnn_bf16_supported())
+class NarrowLinear(nn.Linear):
+    """An fp32 layer whose weights are held in 16 bits. Whoever reads `weight` gets fp32."""
+
+    narrow: Tensor
+
+    @property
+    def weight(self) -> Tensor:  # type: ignore[override]
+        return self.narrow.float()
 
 
-def has_fast_bf16() -> bool:
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)())
-
-
-def _matrix(layer: Any) -> Tensor:
-    """[outputs, inputs], also of GPT-2's Conv1D and of a convolution that cuts patches."""
-    return layer.weight.T.contiguous() if _is_conv1d(layer) else layer.weight.flatten(1)
+def narrow_weights(model: nn.Module, dtype: torch.dtype) -> None:
+    """Halves linear layers, for tensor cores: to bf16 if that loses nothing, or rounded to fp16."""
+    for layer in model.modules():
+        if type(layer) is not nn.Linear:
+            continue
+        narrow = layer.weight.detach().to(dtype)
+        if (
+            narrow.isfinite().all()
+            if dtype == torch.float16
+            else narrow.float().equal(layer.weight)
+        ):
+            del layer.weight
+            layer.register_buffer("narrow", narrow)
+            layer.__class__ = NarrowLinear
 
 
 def _is_conv1d(layer: nn.Module) -> bool:
     return type(layer).__name__ == "Conv1D"
 
 
-def speed_up(model: nn.Module) -> Any:
-    """Gives a model's linear layers the fast product, for inference."""
-    weights = list(model.parameters())
-    # The plain weights stay too, because models read them; so a large model is left as it is.
-    if has_onednn(weights[0]) and sum(map(Tensor.numel, weights)) <= MAX_DOUBLED_WEIGHTS:
-        for layer in model.modules():
-            if type(layer) is nn.Linear or _is_conv1d(layer):
-                vars(layer)["forward"] = FastLinear(layer).forward
-    return model
+def _matrix(layer: Any) -> Tensor:
+    """[outputs, inputs], also of GPT-2's Conv1D and of a convolution that cuts patches."""
+    weight = layer.weight.detach()
+    return weight.T.contiguous() if _is_conv1d(layer) else weight.flatten(1)
 
 
-class FastLinear(nn.Module):
+def product_of(*layers: Any) -> Product:
     """One or more linear layers over the same input as a single product, outputs side by side."""
-
-    def __init__(self, *layers: Any) -> None:
-        super().__init__()
-        weights = [_matrix(layer).detach() for layer in layers]
-        matrix = torch.cat(weights) if len(weights) > 1 else weights[0]
-        biases = [layer.bias.detach() for layer in layers if layer.bias is not None]
-        self.bias = torch.cat(biases) if biases else None
-        self.packed = has_onednn(matrix)
-        self.matrix = onednn._reorder_linear_weight(matrix, 1024) if self.packed else matrix
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.packed:
-            return onednn._linear_pointwise(x, self.matrix, self.bias, "none", [], "")
-        return F.linear(x, self.matrix, self.bias)
-
-    def gelu(self, x: Tensor) -> Tensor:
-        """The layer, then GELU in its tanh form."""
-        if self.packed:
-            return onednn._linear_pointwise(x, self.matrix, self.bias, "gelu", [], "tanh")
-        return F.gelu(self(x), approximate="tanh")
-
-    def add_to(self, residual: Tensor, x: Tensor) -> Tensor:
-        if self.packed:
-            return onednn._linear_pointwise.binary(x, residual, self.matrix, self.bias, "add")
-        return residual + self(x)
+    is_narrow = all(isinstance(layer, NarrowLinear) for layer in layers)
+    weights = [layer.narrow if is_narrow else _matrix(layer) for layer in layers]
+    matrix = torch.cat(weights) if len(weights) > 1 else weights[0]
+    biases = [layer.bias.detach() for layer in layers if layer.bias is not None]
+    inputs = torch.float32 if is_narrow else matrix.dtype
+    kind = best_product(matrix.device.type, inputs, matrix.dtype)
+    return kind(matrix, torch.cat(biases) if biases else None)
 
 
-def times_transposed(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b.T through oneDNN."""
-    return onednn._linear_pointwise(a, b, None, "none", [], "")
+def speed_up(model: nn.Module) -> Any:
+    """For inference."""
+    weights = list(model.parameters())
+    device, dtype = weights[0].device.type, weights[0].dtype
+    # The plain weights stay beside packed ones, since models read them; so a large model has none.
+    is_small = sum(map(Tensor.numel, weights)) <= MAX_DOUBLED_WEIGHTS
+    packs = is_small and best_product(device, dtype, dtype) is Packed
+    for layer in model.modules():
+        is_plain = type(layer) is nn.Linear or _is_conv1d(layer)
+        if isinstance(layer, NarrowLinear) or (packs and is_plain):
+            vars(layer)["forward"] = product_of(layer)
+    return model

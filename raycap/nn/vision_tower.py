@@ -1,4 +1,4 @@
-"""The SigLIP tower and connector of an Idefics3 model, with fused and pre-packed layers."""
+"""The SigLIP tower and connector of an Idefics3 model, with fused layers."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raycap.nn.attention import attend_to_all
-from raycap.nn.linear import FastLinear
+from raycap.nn.linear import product_of, speed_up
 
 
 class SiglipLayer:
@@ -14,9 +14,9 @@ class SiglipLayer:
         attention = layer.self_attn
         self.heads = attention.num_heads
         self.attention_norm, self.mlp_norm = layer.layer_norm1, layer.layer_norm2
-        self.qkv = FastLinear(attention.q_proj, attention.k_proj, attention.v_proj)
-        self.out = FastLinear(attention.out_proj)
-        self.up, self.down = FastLinear(layer.mlp.fc1), FastLinear(layer.mlp.fc2)
+        self.qkv = product_of(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.out = product_of(attention.out_proj)
+        self.up, self.down = product_of(layer.mlp.fc1), product_of(layer.mlp.fc2)
 
     def __call__(self, x: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
@@ -37,12 +37,11 @@ class VisionTower:
     def __init__(self, model: Any, image_processor: Any) -> None:
         embeddings = model.vision_model.embeddings
         self._side, self._patch = embeddings.num_patches_per_side, embeddings.patch_size
-        self._project = FastLinear(embeddings.patch_embedding)
+        self._project = product_of(embeddings.patch_embedding)
         self._positions = _positions(embeddings)
         self._layers = [SiglipLayer(layer) for layer in model.vision_model.encoder.layers]
         self._norm = model.vision_model.post_layernorm
-        self._connector = model.connector
-        self._connector.modality_projection = FastLinear(model.connector.modality_projection.proj)
+        self._connector = speed_up(model.connector)
         self._device, self._dtype = self._norm.weight.device, self._norm.weight.dtype
         self._levels = 1 / image_processor.rescale_factor
         self._mean = torch.tensor(image_processor.image_mean, device=self._device)

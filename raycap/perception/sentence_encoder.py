@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raycap.nn.files import fetch
-from raycap.nn.linear import FastLinear
+from raycap.nn.linear import product_of
+from raycap.nn.products import Product
 from raycap.settings import SENTENCE_ENCODER
 
 BATCH = 64
@@ -73,9 +74,9 @@ class TextEncoder:
         weight, bias = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
         return F.layer_norm(x, [self.width], weight, bias, self._config["layer_norm_eps"])
 
-    def _packed(self, *names: str) -> FastLinear:
+    def _packed(self, *names: str) -> Product:
         parts = ({p: self._weights[f"{name}.{p}"] for p in ("weight", "bias")} for name in names)
-        return FastLinear(*(SimpleNamespace(**layer) for layer in parts))
+        return product_of(*(SimpleNamespace(**layer) for layer in parts))
 
 
 class VectorCache:

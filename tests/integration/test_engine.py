@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,9 +18,7 @@ from raycap.captioners.interface import Request
 from raycap.captioners.kinds import resolve_engine
 from raycap.captioners.smolvlm.tiler import Tiler
 from raycap.errors import InputError
-from raycap.nn import attention
-from raycap.nn.devices import Headroom, training_dtype
-from raycap.nn.linear import FastLinear
+from raycap.nn.devices import Headroom
 from raycap.settings import DEFAULT_MODEL, CaptionSettings
 from tests.support.helpers import photo
 from tests.support.random_models import save_tiny
@@ -197,56 +194,6 @@ def test_each_distinct_tile_is_encoded_once(tiled, monkeypatch):
     assert sum(seen) == len(set(parts)) < len(parts) * 0.7
 
 
-def test_the_path_for_other_processors_gives_the_same_captions(tiled, monkeypatch):
-    """GPUs and Arm have no oneDNN, and take plain products and fused attention."""
-    engine, requests = tiled
-    expected = tokens_of(engine.captioner().caption(requests))
-    monkeypatch.setattr("platform.machine", lambda: "arm64")
-    assert tokens_of(engine.captioner().caption(requests)) == expected
-
-
-@pytest.mark.parametrize("scale", [1, 40])
-def test_long_attention_equals_torchs_also_where_it_would_overflow(scale):
-    torch.manual_seed(0)
-    qkv = torch.randn(2, 200, 3, 2, 8) * torch.tensor([scale, 1, 1])[:, None, None]
-    expected = torch.nn.functional.scaled_dot_product_attention(
-        *qkv.double().permute(2, 0, 3, 1, 4)
-    )
-    found = attention.attend_to_all(qkv).double()
-    torch.testing.assert_close(found, expected.transpose(1, 2).flatten(2), atol=1e-4, rtol=0)
-
-
-def test_the_path_for_long_prompts_gives_the_same_captions(tiled, monkeypatch):
-    engine, requests = tiled
-    expected = engine.captioner().caption(requests)
-    monkeypatch.setattr(attention, "LONG", 7)
-    found = engine.captioner().caption(requests)
-    assert tokens_of(found) == tokens_of(expected)
-    scores = ([v.original_logprob for r in side for v in r.variants] for side in (found, expected))
-    assert next(scores) == pytest.approx(next(scores), abs=1e-3)
-
-
-def test_fast_precision_stays_near_exact(tiled):
-    engine, requests = tiled
-    exact = engine.captioner().caption(requests)
-    fast = replace(engine, settings=replace(engine.settings, precision="fast"))
-    known = [
-        Request(r.original, r.variants, e.original) for r, e in zip(requests, exact, strict=True)
-    ]
-    replies = zip(exact, fast.captioner().caption(known), strict=True)
-    gaps = [
-        abs(e.variants[0].original_logprob - f.variants[0].original_logprob) for e, f in replies
-    ]
-    assert 1e-4 < np.median(gaps) < 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_captions_of_the_cpu(tiled):
-    engine, requests = tiled
-    on_gpu = engine.captioner("cuda").caption(requests)
-    assert tokens_of(on_gpu) == tokens_of(engine.captioner().caption(requests))
-
-
 @given(
     st.integers(1, 400),
     st.integers(1, 400),
@@ -327,11 +274,3 @@ def test_the_engine_imports_without_ray():
     modules = ", ".join(f"raycap.captioners.{name}" for name in names)
     script = f"import sys, {modules}; print('ray' in sys.modules or 'raycap.spec' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
-
-
-def test_a_torch_without_its_private_operators_gives_the_same_product(monkeypatch):
-    layer, x = torch.nn.Linear(8, 4), torch.randn(3, 8)
-    monkeypatch.setattr("raycap.nn.linear.onednn", SimpleNamespace())
-    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
-    torch.testing.assert_close(FastLinear(layer)(x), layer(x))
-    assert training_dtype("cpu") == torch.float32

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ from PIL import Image
 
 import raycap
 from raycap import storage
-from raycap.captioners.hf import generic, memory
+from raycap.captioners.decoding.search import Ragged
+from raycap.captioners.hf import memory
+from raycap.captioners.hf.rows import Rows
 from raycap.captioners.interface import Request
 from raycap.captioners.kinds import resolve_engine, resolve_local
 from raycap.captioners.session import Session
@@ -37,7 +40,7 @@ class Card:
 
     def __init__(self, family, folder):
         self.family, (self.processor,) = family, FAMILIES[family]()[1]
-        self.model = tf.AutoModelForImageTextToText.from_pretrained(folder)
+        self.model = tf.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
         if family == "qwen3.5":  # transformers swaps in this family's own kind of tokenizer
             self.processor.tokenizer = tf.AutoTokenizer.from_pretrained(folder)
 
@@ -71,30 +74,60 @@ class Card:
         return self.processor.decode(self.generate(pixels)[0], skip_special_tokens=True).strip()
 
 
-def session_of(model, **options):
-    return Session(resolve_local(CaptionSettings(str(model), max_tokens=LENGTH, **options)), "cpu")
+def session_of(model, device="cpu", **options):
+    return Session(resolve_local(CaptionSettings(str(model), max_tokens=LENGTH, **options)), device)
 
 
 def texts(model):
     return [caption.text for caption in session_of(model).captions([photo(n) for n in range(6)])]
 
 
-@pytest.mark.parametrize("family", [*CHATS.split(), *PROMPTS])
-def test_a_family_equals_generate_on_raycaps_own_path(family, tmp_path):
-    session, card = session_of(save_tiny(family, tmp_path)), Card(family, tmp_path)
-    assert session.engine.path == ("tuned" if family == "smolvlm2" else "stepwise")
+def assert_equals_generate(session, card, tolerance=1e-3):
     sizes = [(96, 64), (40, 90), (96, 64), (70, 70)]
     shown = [photo(seed, *size) for seed, size in enumerate(sizes)]
-    shown = [(pixels, pixels // 2, pixels[::-1].copy()) for pixels in shown]
+    shown = [(pixels, pixels // 2, pixels[::-1].copy(), pixels | 3) for pixels in shown]
     requests = [Request(session.view(one), list(map(session.view, rest))) for one, *rest in shown]
     replies, seen = session.captioner.caption(requests), set()
-    for images, reply in zip(shown, replies, strict=True):
-        for pixels, caption in zip(images, [reply.original, *reply.variants], strict=True):
-            assert caption.tokens == card.generate(pixels)[0]
-            expected = card.logprobs(pixels, reply.original.tokens)
-            assert caption.original_logprobs == pytest.approx(expected, abs=1e-3)
-            seen.add(round(caption.original_logprob, 1))
+    known = [replace(r, known=reply.original) for r, reply in zip(requests, replies, strict=True)]
+    for images, reply, again in zip(shown, replies, session.captioner.caption(known), strict=True):
+        captions = [(one.original, *one.variants) for one in (reply, again)]
+        for pixels, *both in zip(images, *captions, strict=True):
+            tokens, logprobs = (
+                card.generate(pixels)[0],
+                card.logprobs(pixels, reply.original.tokens),
+            )
+            for caption in both:
+                assert caption.tokens == tokens
+                assert caption.original_logprobs == pytest.approx(logprobs, abs=tolerance)
+            seen.add(round(sum(logprobs), 1))
     assert len(seen) > 4, "the model ignores its image"
+
+
+@pytest.mark.parametrize("family", [*CHATS.split(), *PROMPTS])
+def test_a_family_equals_generate_on_raycaps_own_path(family, tmp_path):
+    session = session_of(save_tiny(family, tmp_path))
+    assert session.engine.path == ("tuned" if family == "smolvlm2" else "stepwise")
+    assert_equals_generate(session, Card(family, tmp_path))
+    rows, _ = session.model.begin([session.view(photo(0))])
+    assert isinstance(rows, Ragged) == (family not in ("smolvlm2", "qwen3.5", "florence2"))
+
+
+@pytest.mark.parametrize("rules", [{"repetition_penalty": 1.5}, {"min_new_tokens": 5}])
+def test_drafts_and_padding_keep_a_models_generation_rules(rules, tmp_path):
+    config = tf.GenerationConfig.from_pretrained(save_tiny("qwen2.5-vl", tmp_path))
+    config.update(**rules)
+    config.save_pretrained(tmp_path)
+    session = session_of(tmp_path)
+    assert session.engine.path == "stepwise"
+    assert_equals_generate(session, Card("qwen2.5-vl", tmp_path))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("family", [*CHATS.split(), *PROMPTS])
+def test_a_family_on_tensor_cores_equals_generate_on_the_cpu(family, tmp_path):
+    session = session_of(save_tiny(family, tmp_path, dtype=torch.bfloat16), "cuda")
+    assert session.engine.path != "generate"
+    assert_equals_generate(session, Card(family, tmp_path), tolerance=0.01)
 
 
 def test_a_qwen_goes_through_a_whole_run(tmp_path, local_ray):
@@ -142,7 +175,7 @@ def test_a_broken_fast_path_is_caught_and_the_run_is_right(tmp_path, local_ray, 
 def test_a_path_that_fails_is_left_and_that_is_remembered(tmp_path, monkeypatch, caplog):
     model = save_tiny("llava-next", tmp_path, seed=4)
     with monkeypatch.context() as patch, caplog.at_level(logging.WARNING):
-        patch.delattr(generic._Rows, "step")
+        patch.delattr(Rows, "step")
         found = texts(model)
     assert "AttributeError" in caplog.text and "plain `generate` is used" in caplog.text
     assert found == [Card("llava-next", model).text(photo(n)) for n in range(6)]

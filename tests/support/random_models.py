@@ -33,7 +33,23 @@ SMOLVLM_256M = {
 }
 TINY_GPT2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25}
 WIDE = {"initializer_range": 0.1}
+# Qwen2-VL-2B's widths, with a quarter of its layers.
+QWEN2_VL_2B = {
+    "vision": {"embed_dim": 1280, "hidden_size": 1536, "num_heads": 16, "patch_size": 14}
+    | {"depth": 8, "initializer_range": 0.03},
+    "text": {"hidden_size": 1536, "intermediate_size": 8960, "num_hidden_layers": 7}
+    | {"num_attention_heads": 12, "num_key_value_heads": 2, "vocab_size": 151936}
+    | {
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e6,
+            "mrope_section": [16, 24, 24],
+        }
+    }
+    | {"initializer_range": 0.03},
+}
 FULL_SIZE = {
+    "qwen2-vl": QWEN2_VL_2B,
     "idefics3": SMOLVLM_256M,
     "blip": {
         "text": {"vocab_size": 30524, "num_attention_heads": 12} | WIDE,
@@ -394,10 +410,10 @@ FAMILIES = {
 }
 
 
-def save_tiny(family, folder, seed=0):
+def save_tiny(family, folder, seed=0, dtype=torch.float32):
     torch.manual_seed(seed)
     model, preprocessors = FAMILIES[family]()
-    for part in (model, *preprocessors):
+    for part in (model.to(dtype), *preprocessors):
         part.save_pretrained(folder)
     return str(folder)
 

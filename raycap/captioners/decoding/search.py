@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -34,6 +34,17 @@ class Stepper(Protocol):
         """The next token's scores under the model's own rules, such as a repetition penalty."""
 
 
+@runtime_checkable
+class Ragged(Stepper, Protocol):
+    """Rows that may differ in length, and can take tokens back once they have been joined."""
+
+    def join(self, others: Sequence[Any]) -> None:
+        """Takes over their rows, after its own."""
+
+    def check(self, logits: Tensor, drafts: Sequence[Tokens]) -> list[Checked]:
+        """Reads each row's draft in one pass, and keeps as much as greedy decoding would write."""
+
+
 @dataclass(frozen=True)
 class Stop:
     end_tokens: frozenset[int]
@@ -58,6 +69,10 @@ class Hypothesis:
     logprobs: list[float] = field(default_factory=list)
 
 
+Checked = tuple[Hypothesis, list[float]]
+"""What greedy decoding writes up to its first departure from a draft, and the draft's scores."""
+
+
 def token_logprobs(logits: Tensor, tokens: Tensor) -> Tensor:
     return logits.gather(-1, tokens[..., None])[..., 0] - logits.logsumexp(-1)
 
@@ -66,13 +81,20 @@ def _on(like: Tensor, tokens: Any) -> Tensor:
     return torch.tensor(tokens, dtype=torch.long).to(like.device, non_blocking=True)
 
 
-def check_drafts(logits: Tensor, drafts: Sequence[Tokens]) -> list[tuple[Hypothesis, list[float]]]:
+def padded(rows: Sequence[Tokens], like: Tensor) -> Tensor:
+    longest = max(map(len, rows))
+    return _on(like, [[*row, *[row[-1]] * (longest - len(row))] for row in rows])
+
+
+def check_drafts(
+    logits: Tensor, drafts: Sequence[Tokens], best: Tensor | None = None
+) -> list[Checked]:
     """Reads a teacher-forced pass: `logits` predict the drafts' tokens, laid end to end.
 
-    Returns what greedy decoding gives up to and including its first departure from each draft, and
-    the draft's log-probabilities. An empty draft takes one row of logits, and gives a first token.
+    `best` is the choice at each, if a model has rules of its own. An empty draft takes one row of
+    logits, and gives a first token.
     """
-    best = logits.argmax(-1)
+    best = logits.argmax(-1) if best is None else best
     both = torch.stack([best, _on(logits, [t for draft in drafts for t in draft or [0]])], 1)
     logprobs = logits.gather(1, both) - logits.logsumexp(-1, keepdim=True)
     (chosen, drafted), tokens = logprobs.T.tolist(), best.tolist()
@@ -90,13 +112,11 @@ def check_drafts(logits: Tensor, drafts: Sequence[Tokens]) -> list[tuple[Hypothe
 
 def score(model: Stepper, logits: Tensor, targets: Sequence[Tokens]) -> list[list[float]]:
     """Each token's log-probability, in one pass. `logits` are those after each row's prompt."""
-    longest = max(map(len, targets))
-    padded = _on(logits, [[*target, *[target[-1]] * (longest - len(target))] for target in targets])
-    logprobs = token_logprobs(logits, padded[:, 0])[:, None]
-    if longest > 1:
-        logprobs = torch.cat(
-            [logprobs, token_logprobs(model.step(padded[:, :-1]), padded[:, 1:])], 1
-        )
+    tokens = padded(targets, logits)
+    logprobs = token_logprobs(logits, tokens[:, 0])[:, None]
+    if tokens.shape[1] > 1:
+        later = token_logprobs(model.step(tokens[:, :-1]), tokens[:, 1:])
+        logprobs = torch.cat([logprobs, later], 1)
     return [row[: len(target)] for row, target in zip(logprobs.tolist(), targets, strict=True)]
 
 

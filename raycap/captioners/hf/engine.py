@@ -25,6 +25,8 @@ from raycap.settings import CaptionSettings
 from raycap.storage.cache import recall, remember, remembered
 
 if TYPE_CHECKING:
+    import torch
+
     from raycap.captioners.decoding.search import Stop
     from raycap.captioners.decoding.stepwise import Local
     from raycap.captioners.prompting import Prompter
@@ -103,7 +105,8 @@ class PretrainedEngine(LocalEngine):
 
     def memory(self) -> int:
         weights = memory.count_weights(self.checkpoint)
-        return weights * memory.BYTES_PER_WEIGHT[self.settings.precision]
+        is_halved = self.settings.precision == "fast" and 4 * weights > memory.machine_memory()
+        return weights * (2 if is_halved else 4)
 
     def download(self) -> None:
         if self.memory() > memory.machine_memory():
@@ -136,9 +139,10 @@ class PretrainedEngine(LocalEngine):
         from raycap.captioners.hf.generic import ProcessorInputs
         from raycap.captioners.hf.plain import Plain
         from raycap.nn.devices import use_threads
+        from raycap.nn.timing import processor
 
         use_threads(threads)
-        key = digest(self.identity, proof.device_type(device), captioning_code())
+        key = digest(self.identity, processor(device), captioning_code())
         if (fault := recall("proofs", key)) and not self.is_plain:
             raise self._rejection(fault)
         prompter, model = self._prompter(), self._load(device)
@@ -148,8 +152,11 @@ class PretrainedEngine(LocalEngine):
             return plain
         if fault is not None:
             return self._sped_up(model, prompter, stop)
+        prompts: list[str | None] = [None]
+        if self.takes_questions and not self.is_tuned:  # so that rows of two lengths are padded
+            prompts.append(f"{self.settings.prompt} Say what is in the photo.")
         try:  # first, since speeding the model up changes it
-            expected = proof.probe(plain, ProcessorInputs(prompter))
+            expected = proof.probe(plain, ProcessorInputs(prompter), prompts)
         except Exception as error:
             raise InputError(
                 f"model {self.settings.model}: transformers cannot caption with it and the prompt "
@@ -159,7 +166,7 @@ class PretrainedEngine(LocalEngine):
         try:
             ours = self._sped_up(model, prompter, stop)
             known = expected[0] if precision == "fast" else None
-            found = proof.probe(self._decoder(ours), self.preprocessor(), known)
+            found = proof.probe(self._decoder(ours), self.preprocessor(), prompts, known)
             fault = proof.difference(found, expected, precision)
         except Exception as error:  # whatever an untested family or release does
             fault = f"{type(error).__name__}: {first_line(error):.200}"
@@ -194,11 +201,32 @@ class PretrainedEngine(LocalEngine):
         return 1 if self.is_tuned else torch.cuda.device_count()
 
     def _refuse_if_too_large(self, device: str) -> None:
-        room, where = memory.machine_memory(), "this machine"
-        if device == "cuda":
-            room, where = memory.free_gpu_memory(self._gpus()), "the GPU"
         weights, settings = memory.count_weights(self.checkpoint), self.settings
-        memory.refuse_if_too_large(settings.model, weights, settings.precision, room, where)
+        width = memory.BYTES_PER_WEIGHT[settings.precision]
+        if device == "cpu" or self._gpus() == 1:  # for one GPU it is loaded here, and then moved
+            room = memory.machine_memory()
+            memory.refuse_if_too_large(settings.model, weights, width, room, "this machine")
+        if device == "cuda":
+            width = 2 if self._gpus() == 1 and self.checkpoint.is_bf16 else width
+            room = memory.free_gpu_memory(self._gpus())
+            memory.refuse_if_too_large(settings.model, weights, width, room, "the GPU")
+
+    def _dtypes(self, device: str) -> tuple[torch.dtype, torch.dtype | None]:
+        """What the model computes in, and what its linear layers are held in for tensor cores."""
+        import torch
+
+        from raycap.nn.products import Product, best_product, fast_dtype
+
+        is_fast = self.settings.precision == "fast"
+        is_spread = device == "cuda" and self._gpus() > 1
+        if is_fast and (is_spread or self.memory() < 4 * memory.count_weights(self.checkpoint)):
+            return torch.bfloat16, None  # to fit
+        if device == "cpu" or is_spread:
+            return fast_dtype(device) if is_fast else torch.float32, None
+        narrow = torch.float16 if is_fast else torch.bfloat16
+        is_faster = best_product(device, torch.float32, narrow) is not Product
+        fits = 4 * memory.count_weights(self.checkpoint) < memory.free_gpu_memory(1) / 2
+        return torch.float32, narrow if is_faster or not fits else None
 
     def _prompter(self) -> Prompter:
         from raycap.captioners.prompting import Prompter
@@ -214,22 +242,24 @@ class PretrainedEngine(LocalEngine):
             ) from error
 
     def _load(self, device: str) -> Any:
-        import torch
         from transformers import AutoModelForImageTextToText
 
+        from raycap.nn.linear import narrow_weights
         from raycap.nn.loading import from_pretrained
 
         self._refuse_if_too_large(device)
         spread = device == "cuda" and self._gpus() > 1
         if spread and not find_spec("accelerate"):
             raise missing_extra("a model on several GPUs", "peft")
-        dtype = torch.float32 if self.settings.precision == "exact" else torch.bfloat16
+        dtype, narrow = self._dtypes(device)
         options = {"dtype": dtype, "device_map": "auto" if spread else None}
         model = from_pretrained(
             AutoModelForImageTextToText, self.files, "not a captioner", **options
         )
         if self.adapter:
             model = _merged(model, self.adapter)
+        if narrow:
+            narrow_weights(model, narrow)
         if self.files.entries:
             # Weights are mapped from their file, so overwriting it would change them mid-run.
             for weight in model.parameters():

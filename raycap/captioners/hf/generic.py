@@ -1,22 +1,17 @@
-"""Any transformers captioner, through its own processor, one step at a time.
-
-All use of transformers' private names is here.
-"""
+"""Any transformers captioner, through its own processor, one step at a time."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
-from transformers.utils import ModelOutput
 
 from raycap.captioners.decoding.search import Stepper, Stop
 from raycap.captioners.decoding.stepwise import Ask
+from raycap.captioners.hf.rows import open_rows
 from raycap.captioners.interface import Part, View, WholeImages, size_of
 from raycap.captioners.prompting import Prompter
 from raycap.nn.devices import to_device
@@ -56,7 +51,7 @@ class Generic:
         return ask
 
     def _begin(self, arrays: dict[str, np.ndarray]) -> tuple[Stepper, Tensor]:
-        # `generate` knows each family's start tokens, masks and cache. It hands them to `_open`.
+        # `generate` knows each family's start tokens, masks and cache, and hands them over.
         return self._model.generate(
             **as_inputs(arrays, self._model),
             max_new_tokens=self.stop.max_tokens,
@@ -65,57 +60,5 @@ class Generic:
             num_return_sequences=1,
             use_cache=True,
             cache_implementation=None,
-            custom_generate=_open,
+            custom_generate=open_rows,
         )
-
-
-def _open(
-    model: Any,
-    input_ids: Tensor,
-    logits_processor: Any,
-    stopping_criteria: Any,
-    generation_config: Any,
-    **state: Any,
-) -> tuple[Stepper, Tensor]:
-    output = model._prefill(input_ids, generation_config, state)
-    return _Rows(model, input_ids, state, output, logits_processor), output.logits[:, -1].float()
-
-
-class _Rows:
-    def __init__(self, model: Any, ids: Tensor, state: Any, output: Any, rules: Any) -> None:
-        self._model, self._ids, self._state, self._rules = model, ids, state, rules
-        self._caches = {n: value for n, value in output.items() if hasattr(value, "reorder_cache")}
-
-    def step(self, tokens: Tensor) -> Tensor:
-        model, count = self._model, tokens.shape[1]
-        self._ids = torch.cat([self._ids, tokens], 1)
-        self._state = model._update_model_kwargs_for_generation(
-            ModelOutput(self._caches), self._state, model.config.is_encoder_decoder, count
-        )
-        state = self._state | ({"logits_to_keep": count} if "logits_to_keep" in self._state else {})
-        inputs = model.prepare_inputs_for_generation(self._ids, next_sequence_length=count, **state)
-        return model(**inputs, return_dict=True).logits[:, -count:].float()
-
-    def keep(self, rows: Sequence[int]) -> None:
-        index, before = torch.tensor(rows, device=self._ids.device), len(self._ids)
-
-        def select(name: str, value: Any) -> Any:
-            if name == "encoder_outputs":
-                return type(value)(**{n: select(n, part) for n, part in value.items()})
-            axis = -2 if name.endswith("position_ids") else 0
-            is_by_row = isinstance(value, Tensor) and value.ndim and value.shape[axis] == before
-            return value.index_select(axis, index) if is_by_row and "pixel" not in name else value
-
-        self._ids = self._ids[index]
-        self._state = {name: select(name, value) for name, value in self._state.items()}
-        for cache in self._caches.values():
-            cache.reorder_cache(index)
-
-    def copy(self) -> _Rows:
-        twin = copy.copy(self)
-        twin._caches = copy.deepcopy(self._caches)
-        twin._state = self._state | twin._caches
-        return twin
-
-    def adjust(self, scores: Tensor) -> Tensor:
-        return self._rules(self._ids, scores.clone()) if self._rules else scores

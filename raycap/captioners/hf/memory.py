@@ -43,10 +43,11 @@ def free_gpu_memory(gpus: int) -> int:
     return sum(torch.cuda.mem_get_info(index)[0] for index in range(gpus))
 
 
-def refuse_if_too_large(model: str, weights: int, precision: str, room: int, where: str) -> None:
-    if (needed := weights * BYTES_PER_WEIGHT[precision]) <= room:
+def refuse_if_too_large(model: str, weights: int, width: int, room: int, where: str) -> None:
+    """`width` is the bytes of one weight."""
+    if (needed := weights * width) <= room:
         return
-    ways = [f"a model of under {room / BYTES_PER_WEIGHT[precision] / 1e9:.2g} billion weights"]
+    ways = [f"a model of under {room / width / 1e9:.2g} billion weights"]
     if (halved := weights * BYTES_PER_WEIGHT["fast"]) <= room:
         ways.append(f"this one with --precision fast ({halved / 1e9:.3g} GB)")
     raise InputError(

@@ -1,10 +1,8 @@
 """Compares a captioner with plain `generate`, on a probe image and a variant of it."""
 
-import platform
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from skimage import data
 
 from raycap.captioners.interface import Caption, Captioner, Preprocessor, Request
@@ -13,21 +11,18 @@ from raycap.captioners.interface import Caption, Captioner, Preprocessor, Reques
 MAX_GAP = {"exact": 0.01, "fast": 1.0}
 
 
-def device_type(device: str) -> str:
-    if device == "cuda":
-        return torch.cuda.get_device_name()
-    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
-
-
 def probe(
-    captioner: Captioner, preprocessor: Preprocessor, known: Caption | None = None
+    captioner: Captioner,
+    preprocessor: Preprocessor,
+    prompts: Sequence[str | None],
+    known: Caption | None = None,
 ) -> list[Caption]:
-    """With `known`, the variant is scored on that caption."""
+    """The variant is shown with each prompt. With `known`, it is scored on that caption."""
     pixels = np.ascontiguousarray(data.chelsea()[90:200])  # a strip, so that it has few tiles
     hidden = pixels.copy()
     hidden[10:100, 120:360] = 0
     view, view_of = preprocessor.prepare(pixels)
-    (reply,) = captioner.caption([Request(view, [view_of(hidden)], known)])
+    (reply,) = captioner.caption([Request(view, [view_of(hidden, p) for p in prompts], known)])
     return [reply.original, *reply.variants]
 
 

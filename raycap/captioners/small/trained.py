@@ -18,6 +18,7 @@ from raycap.captioners.small.regions import positions_of, region_tiles
 from raycap.errors import InputError, first_line
 from raycap.nn.devices import use_threads
 from raycap.nn.files import ModelFiles
+from raycap.nn.products import fast_dtype
 from raycap.schema import Pixels
 
 PHRASES_AT_ONCE = 16
@@ -42,7 +43,9 @@ class Trained:
     ) -> None:
         use_threads(threads)
         self._design, self._device = design, device
-        self._encoder = Encoder(design.encoder, device, torch.bfloat16 if fast else torch.float32)
+        self._encoder = Encoder(
+            design.encoder, device, fast_dtype(device) if fast else torch.float32
+        )
         self._network = Network(design).to(device).eval()
         try:
             self._network.load_state_dict(read_weights(files))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from raycap.captioners.decoding.search import (
-    Hypothesis,
+    Checked,
     Stepper,
     Stop,
     Tokens,
@@ -29,8 +29,6 @@ from raycap.schema import Pixels
 
 # Tokens in one prefill pass. On a CPU the activations should stay in its cache.
 PREFILL_TOKENS = {"cpu": 420, "cuda": 16384}
-
-Checked = tuple[Hypothesis, list[float]]
 
 
 class Prompt(NamedTuple):

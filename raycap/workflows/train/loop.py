@@ -15,7 +15,8 @@ from raycap.captioners.small.design import END
 from raycap.captioners.small.network import Network, Packed, Rows
 from raycap.captioners.small.trained import read_weights
 from raycap.errors import RaycapError
-from raycap.nn.devices import training_dtype, use_threads
+from raycap.nn.devices import use_threads
+from raycap.nn.products import fast_dtype
 from raycap.seeding import generator
 from raycap.settings import CaptionSettings
 from raycap.workflows.train.feature_store import FeatureStore
@@ -43,7 +44,7 @@ def train(
 
 class _Trainer:
     def __init__(self, config: TrainConfig, device: str) -> None:
-        self._config, self._device, self._dtype = config, device, training_dtype(device)
+        self._config, self._device, self._dtype = config, device, fast_dtype(device)
         self.rank, self._workers = 0, 1
         torch.manual_seed(config.seed)
         self.network = Network(config.design).to(device)

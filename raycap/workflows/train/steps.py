@@ -50,10 +50,11 @@ def _make_tiles(side: int, unit: WorkUnit) -> None:
 def _encode(choice: EncoderChoice, device: str, threads: int) -> Step:
     from raycap.captioners.small.encoders import Encoder
     from raycap.captioners.small.trained import conditions_of
-    from raycap.nn.devices import training_dtype, use_threads
+    from raycap.nn.devices import use_threads
+    from raycap.nn.products import fast_dtype
 
     use_threads(threads)
-    encoder = Encoder(choice, device, training_dtype(device))
+    encoder = Encoder(choice, device, fast_dtype(device))
 
     def encode(units: Sequence[WorkUnit]) -> None:
         encoded = encoder([tile for unit in units for tile in unit.inputs]).cpu()
