@@ -40,7 +40,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "raycap", "run", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and imported.isdisjoint({"numpy", "ray", "torch", "pydantic"})
+    assert "typer" in imported and imported.isdisjoint({"numpy", "pyarrow", "ray", "torch"})
     assert "--images" in done.stdout
 
 

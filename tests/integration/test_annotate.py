@@ -42,7 +42,7 @@ def test_a_folder_of_photos_is_labelled_and_studied(local_ray, tmp_path, monkeyp
 
     assert result.summary["groups"] == {"A": 1, "text": 1} and not result.summary["rows"]["error"]
     readable = {name: found["rate"] for name, found in result.summary["readability"].items()}
-    assert readable == {"text:blackout": 0, "text:gaussian": 1, "text:median": 1}
+    assert readable == {"text:inpaint": 0, "text:blackout": 0, "text:gaussian": 1, "text:median": 1}
     hidden = np.asarray(Image.open(tmp_path / "run/variants/cat.png/text_blackout.png"))
     assert not hidden[240:270, 50:240].any() and hidden[:200].all(-1).mean() > 0.95
     page = Path(result.report).read_text()
@@ -89,7 +89,7 @@ def test_a_segmenter_gives_masks_which_never_mix_with_boxes(tmp_path):
         resolve_detector(str(model)),
         WorkUnit([], [{"file_name": "a.png", "upright": True}]),
     )
-    item.photos = [photo(1)]
+    item.inputs = [photo(1)]
     find_objects(files, 0.01, "cpu", 1)([item])
     document = instances_document(item.rows, "tiny", labels_of(files))
     (path := tmp_path / "instances.json").write_text(json.dumps(document))

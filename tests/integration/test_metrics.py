@@ -21,6 +21,7 @@ from raycap.metrics.ptb import tokenize
 from raycap.metrics.scoring import Scorer, jaccard
 from raycap.metrics.tree_lstm import locations
 from raycap.metrics.tree_lstm.model import ROOT, Tree, TreeLSTM
+from raycap.settings import SENTENCE_ENCODER
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 needs_parser = pytest.mark.skipif(not find_spec(locations.PARSER), reason="needs spaCy's parser")
@@ -129,7 +130,7 @@ def test_embeddings_equal_mean_pooling_and_each_sentence_is_embedded_once(monkey
     assert sorted(seen) == sorted(ablated)
 
     model, tokenizer = (
-        auto.from_pretrained(locations.SENTENCE_ENCODER) for auto in (AutoModel, AutoTokenizer)
+        auto.from_pretrained(SENTENCE_ENCODER) for auto in (AutoModel, AutoTokenizer)
     )
     with torch.no_grad():
         vectors = torch.cat(

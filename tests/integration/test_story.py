@@ -149,6 +149,7 @@ def test_each_photo_is_encoded_once(tmp_path, monkeypatch):
     model = resolve_local(
         CaptionSettings(model=save_tiny("idefics3", tmp_path), max_tokens=6)
     ).local()
+    encoded.clear()  # of the tiles on which the model proved itself
     teller = Storyteller(model, [photo(n) for n in range(3)], True)
     for tier, strategy in (
         ("isolation", "greedy"),

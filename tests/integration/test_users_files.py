@@ -181,6 +181,7 @@ def test_a_few_unreadable_files_are_no_outage_however_they_are_ordered(
     tmp_path, local_ray, monkeypatch
 ):
     monkeypatch.setattr(execution, "MIN_OUTAGE", 3)
+    monkeypatch.setattr("raycap.execution.work.FIRST_PACKET", 1)
     options = write_dataset(tmp_path, 100) | ONE_ROW_EACH
     first = run_trivial(options).out
 

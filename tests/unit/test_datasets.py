@@ -204,17 +204,17 @@ def test_samples_nest_and_selections_go_by_objects(tmp_path):
         (lambda o: {"text": o["captions"]}, "it is COCO captions, which goes with --captions"),
         (lambda o: {"instances": o["text"]}, "needs a COCO instances file"),
         (lambda o: {"captions": o["images"] + "/000000000001.png"}, "not UTF-8 text"),
-        (lambda o: {"captions": o["images"]}, "a folder, where a file is needed"),
+        (lambda o: {"captions": o["images"]}, "no image in it has a .txt"),
         (lambda o: {"text": o["text"] + "x"}, "no such file"),
-        (lambda o: {"images": o["text"]}, "needs a folder, zip or tar"),
+        (lambda o: {"images": o["text"]}, "needs a folder, zip, tar or Parquet"),
         (lambda o: {"ablations": "keep=toilett:median"}, "did you mean 'toilet'"),
         (lambda o: {"ablations": "text:median", "text": None}, "needs --text"),
-        (lambda o: {"text": None, "ablations": []}, "nothing to hide"),
+        (lambda o: {"text": None, "ablations": []}, "--ablations names none"),
         (lambda o: {"metrics": "jacard"}, "did you mean 'jaccard'"),
         (lambda o: {"metrics": "cider_diff", "captions": None}, "give --captions"),
         (lambda o: {"holds": "sink"}, "no image under --images holds all of sink"),
         (lambda o: {"limit": 0}, "--limit: input should be greater"),
-        (lambda o: {"images": "gs://a/b"}, "local or starts with s3://"),
+        (lambda o: {"images": "ftp://a/b"}, "local or starts with s3://"),
     ],
 )
 def test_unusable_input_is_named(tmp_path, change, message):
@@ -261,7 +261,7 @@ def test_the_shipped_specs_plan_a_run(tmp_path, job):
 def test_tables_as_people_save_them(tmp_path, content):
     (tmp_path / "groups.csv").write_bytes(content.encode())
     found = read_groups(str(tmp_path / "groups.csv")).images
-    assert {name: image.items for name, image in found.items()} == {"64": ["B"], "109": ["C"]}
+    assert {n: image.items[0]["group"] for n, image in found.items()} == {"64": "B", "109": "C"}
 
 
 def test_every_pixel_format_becomes_rgb():

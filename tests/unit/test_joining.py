@@ -232,8 +232,8 @@ def test_a_scanned_page_gets_its_control_without_a_pass_for_each_box(monkeypatch
         for cell in cells
     ]
     image = ImageRecord("1", "page.png", sizes=[(width, height)], boxes=boxes)
-    passes, integral = [], shifted._integral
-    monkeypatch.setattr(shifted, "_integral", lambda mask: passes.append(1) or integral(mask))
+    passes, integral = [], shifted.integral
+    monkeypatch.setattr(shifted, "integral", lambda mask: passes.append(1) or integral(mask))
     scenes = [Scene(np.full((height, width, 3), 255, np.uint8), image, 0) for _ in range(2)]
     text, control = hidden(scenes[0], "text:blackout"), hidden(scenes[0], "shifted:blackout")
     assert control.sum() == text.sum() and not (control & text).any()

@@ -1,23 +1,16 @@
 """Stopping early and slicing, by seeded simulation and against published bounds."""
 
-from collections import Counter
-
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import special
+from scipy.stats import binomtest
 from statsmodels.stats.oneway import anova_oneway
 
 from raycap import stats
-from raycap.workflows.study.analysis.hypothesis import SUPPORTED
-from raycap.workflows.study.analysis.sequential import is_decided, questions, verdict_at
+from raycap.workflows.study.analysis.sequential import questions
+from tests.support.simulated_looks import planned_rows, stopped_studies
 
-IMAGES = 60
-ORDER = list(range(IMAGES))
-PLANNED = pd.DataFrame(
-    [(n, n, "text", name) for name in ("text:inpaint", "shifted:inpaint") for n in ORDER],
-    columns=["image_id", "rank", "group", "ablation"],
-)
+PLANNED = planned_rows(IMAGES := 60)
 
 
 def test_the_bounds_spend_what_they_say():
@@ -30,23 +23,13 @@ def test_the_bounds_spend_what_they_say():
 
 @pytest.mark.parametrize("effect", [0, 0.6])
 def test_stopping_early_keeps_the_error_rate_and_the_coverage(effect):
-    ((name, question),) = questions(PLANNED, IMAGES).items()
-    random, counts, rounds = np.random.default_rng(1), Counter(), 80
-    for _ in range(rounds):
-        logs = random.normal(3 + effect * (PLANNED["ablation"] == "text:inpaint"), 0.7)
-        change = np.exp(random.normal(1, 0.4, len(logs)))
-        rows = PLANNED.drop(columns="rank").assign(area=0.01, jaccard=1.0, pixel_change=change)
-        rows["token_shift"] = np.exp(logs)
-        for look in question.looks:
-            if is_decided(verdict := verdict_at(name, look, rows, ORDER)):
-                break
-        counts.update(supported=verdict["verdict"] == SUPPORTED, images=verdict["n"])
-        counts.update(covered=verdict["low"] <= effect <= verdict["high"])
-    assert counts["covered"] / rounds >= 0.93
+    found = stopped_studies(effect, images=60, rounds=80, seed=1)
+    # Loose, for so few rounds. `benchmarks.stopping` has the rates themselves.
+    assert binomtest(int(found["covered"].sum()), 80, 0.95, "less").pvalue > 0.01
     if effect:
-        assert counts["supported"] / rounds > 0.85 and counts["images"] / rounds < 35
+        assert found["supported"].mean() > 0.85 and found["images"].mean() < 35
     else:
-        assert counts["supported"] / rounds <= 0.05
+        assert found["supported"].mean() <= 0.05
 
 
 def test_a_verdict_that_the_images_could_never_decide_is_not_waited_for():
