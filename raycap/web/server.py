@@ -29,6 +29,8 @@ def serve(spec: ServeSpec) -> None:
     _check(spec, token)
     (engine := resolve_engine(spec.caption_settings)).download()
 
+    for check in ("READY", "HEALTH"):  # or Ray ends its own proxy whenever the machine is busy
+        os.environ.setdefault(f"RAY_SERVE_PROXY_{check}_CHECK_TIMEOUT_S", "60")
     from ray import serve as ray_serve
 
     from raycap.execution.gpus import uses_gpus

@@ -38,7 +38,6 @@ export function layOutLabels() {
   const frame = $("image").getBoundingClientRect();
   const outlines = [...$("boxes").children].reverse();
   const taken = outlines.map((box) => box.getBoundingClientRect()).filter((box) => box.height < SMALL_BOX);
-  outlines.sort((a, b) => b.classList.contains("chosen") - a.classList.contains("chosen"));
   for (const made of outlines) {
     const label = Object.assign(made.firstChild, { hidden: false });
     const [box, { width, height }] = [made.getBoundingClientRect(), label.getBoundingClientRect()];
