@@ -17,7 +17,7 @@ def families(coco, mix, captions, seed):
     """
     masks = {"instances": coco / "instances.json"} if mix == "default" else {}
     spec = RunSpec(images=coco / "images", text=coco / "cocotext.json", out=".", **masks)
-    planned = Plan(spec, build_manifest(spec), "").images
+    planned = Plan(spec, build_manifest(spec), "").rows
     planned = [p for p in planned if p.image.boxes or mix == "default"]
     found = []
     for one in random.Random(seed).sample(planned, len(planned)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,8 @@ RESULTS = pa.schema(
         "original_truncated": pa.bool_(),
     }
 )
+FOR_RESUMING = ("key", "retry", "original_tokens", "original_logprob", "original_token_logprobs")
+"""The columns that no analysis reads."""
 
 
 def metric_columns(scored: Iterable[str]) -> list[str]:
@@ -166,3 +169,41 @@ MANIFEST = pa.schema(
         "columns": pa.map_(pa.string(), pa.string()),
     }
 )
+
+
+def image_records(batch: pa.RecordBatch) -> list[ImageRecord]:
+    """From some of the manifest's columns."""
+    columns: dict[str, list[Any]] = {"image_id": [""] * len(batch)}
+    for name in batch.schema.names:
+        columns[name] = _instances(batch[name]) if name == "instances" else batch[name].to_pylist()
+    images = [
+        ImageRecord(**dict(zip(columns, row, strict=True)))
+        for row in zip(*columns.values(), strict=True)
+    ]
+    for image in images:
+        if image.sizes:
+            image.sizes = [(width, height) for width, height in image.sizes]
+        if image.boxes:
+            image.boxes = [TextBox(**box) for box in image.boxes]  # type: ignore[arg-type]
+        image.columns = dict(image.columns)
+        # A manifest with no such column is of rows that took the stored pixels where those fitted.
+        if "exif" not in columns and image.sizes and not image.upright:
+            image.exif = "stored"
+    return images
+
+
+def _instances(column: pa.ListArray) -> list[list[Instance]]:
+    """Their points go straight to NumPy, since they are most of a manifest."""
+
+    def grouped(items: Iterable[Any], lists: pa.ListArray) -> list[list[Any]]:
+        waiting = iter(items)
+        return [list(islice(waiting, count)) for count in lists.value_lengths().to_pylist()]
+
+    found = column.flatten()
+    fields = dict(zip(found.type.names, found.flatten(), strict=True))
+    rings = (polygons := fields.pop("polygons")).flatten()
+    points = np.split(rings.flatten().to_numpy().copy(), rings.value_lengths().to_numpy().cumsum())
+    lists = {name: field.to_pylist() for name, field in fields.items()}
+    lists["polygons"] = grouped(points, polygons)
+    rows = zip(*lists.values(), strict=True)
+    return grouped((Instance(**dict(zip(lists, row, strict=True))) for row in rows), column)

@@ -9,12 +9,14 @@ import numpy as np
 
 def digest(*parts: Any) -> str:
     """16 hex digits that stand for some JSON values and arrays."""
-    text = json.dumps(parts, sort_keys=True, default=_array_digest)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(_JSON.encode(parts).encode()).hexdigest()[:16]
 
 
 def _array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()
+
+
+_JSON = json.JSONEncoder(sort_keys=True, default=_array_digest)
 
 
 def generator(seed: int, *purpose: Any) -> np.random.Generator:

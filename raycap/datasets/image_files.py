@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from raycap import storage
+from raycap.datasets.image_table import FILE_COLUMNS, ImageTable
 from raycap.datasets.images import (
     IMAGE_SUFFIXES,
     MAX_FILE_BYTES,
@@ -24,20 +26,29 @@ FILES_AT_ONCE = 64
 
 def list_files(location: str, is_wanted: Callable[[str], bool]) -> list[ImageRecord]:
     """In order. A folder's archives and shards are opened only if no loose file is wanted."""
-    files = [ImageRecord("", *entry) for entry in sorted(storage.files_under(location))]
-    if any(is_wanted(file.file_name) for file in files):
-        return files
-    inside = [f"{file.file_name}/" for file in files if _holds_files(file.file_name)]
-    files = [file for file in files if not _holds_files(file.file_name)]
-    for prefix in [""] if _holds_files(location) and not (files or inside) else inside:
+    listed = _listings(location, is_wanted)
+    return [_record(name, entry) for entries in listed for name, entry in entries]
+
+
+Listing = list[tuple[str, storage.Entry | archives.Member | Cell]]
+
+
+def _listings(location: str, is_wanted: Callable[[str], bool]) -> Iterator[Listing]:
+    """The loose files by name, and then those of each archive."""
+    loose: Listing = [(entry.name, entry) for entry in sorted(storage.files_under(location))]
+    if any(is_wanted(name) for name, _ in loose):
+        yield loose
+        return
+    inside = [f"{name}/" for name, _ in loose if _holds_files(name)]
+    yield [(name, entry) for name, entry in loose if not _holds_files(name)]
+    for prefix in [""] if _holds_files(location) and not loose else inside:
         found = _members(storage.join(location, prefix).rstrip("/"))
-        files += [
-            ImageRecord(
-                "", prefix + name, getattr(member, "size", 0), member.version, member=member
-            )
-            for name, member in sorted(found.items())
-        ]
-    return files
+        yield [(prefix + name, member) for name, member in sorted(found.items())]
+
+
+def _record(name: str, entry: storage.Entry | archives.Member | Cell) -> ImageRecord:
+    member = None if isinstance(entry, storage.Entry) else entry
+    return ImageRecord("", name, getattr(entry, "size", 0), entry.version, member=member)
 
 
 def _holds_files(name: str) -> bool:
@@ -48,25 +59,25 @@ def _members(archive: str) -> Mapping[str, archives.Member | Cell]:
     return cells(archive) if is_parquet_file(archive) else archives.members(archive)
 
 
-def list_images(images: str, problems: Counter[str]) -> dict[str, ImageRecord]:
-    """By name."""
-    files = list_files(images, is_image)
-    # The variants that a run saved inside the image folder are not inputs.
-    runs = [f.file_name.removesuffix("run.json") for f in files if f.file_name.endswith("run.json")]
-    outputs = tuple(f"{run}variants/" for run in runs)
-    records = {}
-    for file in files:
-        if not (is_image(name := file.file_name) or isinstance(file.member, Cell)):
-            problems["images: files that are not images"] += 1
-        elif not "".join(name.split()).isprintable() or "\n" in name:
-            raise InputError(f"{images}: rename {name!r}, which is not valid text")
-        elif not name.startswith(outputs):
-            records[name] = file
-    if not records:
+def list_images(images: str, problems: Counter[str]) -> ImageTable:
+    def among(listing: Listing) -> Iterator[ImageRecord]:
+        # The variants that a run saved inside the image folder are not inputs.
+        runs = [name.removesuffix("run.json") for name, _ in listing if name.endswith("run.json")]
+        outputs = tuple(f"{run}variants/" for run in runs)
+        for name, entry in listing:
+            if not (isinstance(entry, Cell) or is_image(name)):
+                problems["images: files that are not images"] += 1
+            elif not "".join(name.split()).isprintable() or "\n" in name:
+                raise InputError(f"{images}: rename {name!r}, which is not valid text")
+            elif not name.startswith(outputs):
+                yield _record(name, entry)
+
+    found = chain.from_iterable(map(among, _listings(images, is_image)))
+    if not (table := ImageTable.of(found, FILE_COLUMNS)):
         raise InputError(
             f"{images}: --images needs a folder, zip, tar or Parquet file with images in it"
         )
-    return records
+    return table
 
 
 def is_image(name: str) -> bool:

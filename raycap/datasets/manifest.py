@@ -2,9 +2,13 @@
 
 import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raycap.datasets import coco
 from raycap.datasets.annotations import AnnotatedImage, AnnotationFile
@@ -18,18 +22,19 @@ from raycap.datasets.image_files import (
     list_images,
     stored_order,
 )
+from raycap.datasets.image_table import ImageTable
 from raycap.datasets.images import BadImage, Size, size_as_taken
 from raycap.datasets.matching import match, number_in
 from raycap.datasets.region_files import scaled
 from raycap.errors import InputError, StorageError, suggest
-from raycap.schema import ImageRecord, TextBox
+from raycap.schema import MANIFEST, ImageRecord, TextBox
 from raycap.seeding import digest
 from raycap.spec import DatasetSpec, JobSpec
 
 
 @dataclass
 class Manifest:
-    images: list[ImageRecord]
+    images: ImageTable = field(default_factory=lambda: ImageTable.of([]))
     categories: list[str] = field(default_factory=list)
     problems: Counter[str] = field(default_factory=Counter)
     labels: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -54,23 +59,24 @@ def build_manifest(spec: DatasetSpec) -> Manifest:
     chosen, holds, lacks = (
         set(map(manifest.category, names)) for names in (spec.categories, spec.holds, spec.lacks)
     )
+    places = np.arange(len(joiner.files))
     if chosen or holds or lacks:
-        manifest.images = [
-            image
-            for image in manifest.images
+        places = joiner.places_of(
+            image.file_name
+            for image in joiner.annotated.values()
             if image.categories is not None
             and (not chosen or chosen.intersection(image.categories))
             and holds.issubset(image.categories)
             and lacks.isdisjoint(image.categories)
-        ]
-        if not manifest.images:
+        )
+        if not len(places):
             asked = [("one of", chosen), ("all of", holds), ("none of", lacks)]
             wanted = " and ".join(f"{how} {', '.join(sorted(s))}" for how, s in asked if s)
             raise InputError(f"{spec.instances}: no image under --images holds {wanted}")
     # Any prefix of this order is a fair sample, so a larger limit contains a smaller one.
-    manifest.images.sort(key=lambda image: digest(spec.seed, "sample", image.image_id))
-    del manifest.images[spec.limit or len(manifest.images) :]
-    joiner.turn_shares_into_pixels()
+    draws = (int(digest(spec.seed, "sample", i), 16) for i in joiner.files.values("image_id"))
+    order = np.fromiter(draws, np.uint64)[places].argsort(kind="stable")
+    manifest.images = joiner.images_at(places[order[: spec.limit or None]])
     return manifest
 
 
@@ -93,12 +99,15 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 class _Joiner:
+    """Only the images that an annotation file names become objects."""
+
     def __init__(self, spec: DatasetSpec) -> None:
-        self.manifest = Manifest([])
-        self._records = list_images(spec.images, self.manifest.problems)
+        self.manifest = Manifest()
+        self.files = list_images(spec.images, self.manifest.problems)
+        self.annotated: dict[str, ImageRecord] = {}
         self._annotated_ids: dict[str, str] = {}
         self._spec, self._in_shares = spec, defaultdict[str, dict[str, int]](dict)
-        hint = f"{spec.images.rpartition('/')[2]} {next(iter(self._records))}"
+        hint = f"{spec.images.rpartition('/')[2]} {self.files[0].file_name}"
         has_text = {}
 
         if spec.instances:
@@ -109,7 +118,7 @@ class _Joiner:
                     self._in_shares[record.file_name]["instances"] = found.share_digits
                 record.instances, record.categories = found.items, sorted(set(found.labels))
             self.manifest.object_shape = coco.shape_of(
-                found for record in self._records.values() for found in record.instances
+                found for record in self.annotated.values() for found in record.instances
             )
         if spec.captions:
             for record, found in self._join(
@@ -127,19 +136,34 @@ class _Joiner:
                 record.has_faulty_text = found.has_faulty_text
                 has_text[record.file_name] = bool(found.labels)
         self._name_images()
-        for record in self._records.values():
+        for record in self.annotated.values():
             assign_group(record, has_text.get(record.file_name))
-            record.exif = spec.exif or ""
         if spec.groups:
             for record, found in self._join("groups", read_annotations("groups", spec.groups)):
                 record.columns = dict(found.items[0])
                 record.group = record.columns.pop("group", record.group)
                 record.prompt = record.columns.pop("prompt", "")
-        self.manifest.images = list(self._records.values())
 
-    def turn_shares_into_pixels(self) -> None:
+    def places_of(self, names: Iterable[str]) -> np.ndarray:
+        """In the listing, and in its order."""
+        named = pa.array(list(names), pa.string())
+        return np.flatnonzero(pc.is_in(self.files.table["file_name"], named))
+
+    def images_at(self, places: np.ndarray) -> ImageTable:
+        chosen = self.files.take(places)
+        self._turn_shares_into_pixels(chosen)
+        blank = ImageRecord("", "", exif=self._spec.exif or "")
+        records = (self.annotated.get(name, blank) for name in chosen.values("file_name"))
+        names = [name for name in MANIFEST.names if name not in chosen.table.column_names]
+        table, said = chosen.table, ImageTable.of(records, names).table
+        for name in names:
+            table = table.append_column(name, said[name])
+        return ImageTable(table)
+
+    def _turn_shares_into_pixels(self, chosen: ImageTable) -> None:
         """Of the chosen images only, since each is read for its size."""
-        waiting = [image for image in self.manifest.images if image.file_name in self._in_shares]
+        names = filter(self._in_shares.__contains__, chosen.values("file_name"))
+        waiting = [self.annotated[name] for name in names]
         waiting.sort(key=stored_order)
         reader = ImageReader(self._spec.images)
         for start in range(0, len(waiting), FILES_AT_ONCE):
@@ -156,7 +180,10 @@ class _Joiner:
 
     def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:
         ids = {image_id: name for name, image_id in reversed(self._annotated_ids.items())}
-        matched = match(file, list(self._records), ids)
+        matched = match(file, list(self.files.values("file_name")), ids)
+        for record in self.files.take(self.places_of(matched.keys() - self.annotated.keys())):
+            record.exif = self._spec.exif or ""
+            self.annotated[record.file_name] = record
         file.problems["annotated images with no file"] = len(file.images) - len(matched)
         self.manifest.problems.update({f"{flag}: {p}": n for p, n in file.problems.items() if n})
         if file.labelled_by:
@@ -164,10 +191,10 @@ class _Joiner:
         for name, found in matched.items():
             if found.image_id and not file.labelled_by:  # a model's ids are made up
                 self._annotated_ids.setdefault(name, found.image_id)
-            self._records[name].upright |= found.upright
-            if found.size and found.size not in self._records[name].sizes:
-                self._records[name].sizes.append(found.size)
-        return [(self._records[name], found) for name, found in matched.items()]
+            self.annotated[name].upright |= found.upright
+            if found.size and found.size not in self.annotated[name].sizes:
+                self.annotated[name].sizes.append(found.size)
+        return [(self.annotated[name], found) for name, found in matched.items()]
 
     def _inside(self, boxes: Sequence[TextBox], sizes: Sequence[Size]) -> list[TextBox]:
         inside = [box for box in boxes if box.touches(*sizes)]
@@ -177,8 +204,14 @@ class _Joiner:
 
     def _name_images(self) -> None:
         """An image's id is its annotated one, else the number in its name, else its name."""
-        ids = {name: self._annotated_ids.get(name) or number_in(name) for name in self._records}
-        annotated, everywhere = Counter(self._annotated_ids.values()), Counter(ids.values())
-        for name, image_id in ids.items():
-            uses = annotated if name in self._annotated_ids else everywhere
-            self._records[name].image_id = image_id if image_id and uses[image_id] == 1 else name
+        names, given = self.files.table["file_name"], self._annotated_ids
+        stated = (given.get(name) or number_in(name) for name in self.files.values("file_name"))
+        ids = pa.array(stated, pa.string(), size=len(names))
+        codes = ids.dictionary_encode().indices.to_numpy()
+        is_given = np.zeros(len(ids), bool)
+        is_given[self.places_of(given)] = True
+        # An annotated id yields only to another annotated one.
+        uses = np.bincount(codes, is_given)[codes], np.bincount(codes)[codes]
+        is_own = (np.where(is_given, *uses) == 1) & np.array(pc.not_equal(ids, ""))
+        ids = pc.if_else(is_own, ids, names)
+        self.files = ImageTable(self.files.table.append_column("image_id", ids))

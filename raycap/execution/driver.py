@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from raycap.errors import RaycapError
 from raycap.execution import monitoring
 from raycap.execution.cluster import is_embedded, ray_session
-from raycap.execution.work import Steps, WorkUnit
+from raycap.execution.work import Portion, Steps, WorkUnit
 from raycap.progress import progress
 from raycap.runs.actor_log import ActorLog
 from raycap.runs.backlog import Backlog
@@ -49,14 +49,14 @@ def _take_all(rows: Iterable[Row], commit: Commit) -> bool:
 def make_rows(
     spec: ComputeSpec,
     steps: Steps,
-    units: Callable[[], Iterable[WorkUnit]],
+    portions: Callable[[], Sequence[Portion]],
     folder: RunFolder,
     schema: pa.Schema,
     backlog: Backlog,
     noun: str,
     take: Take | None = None,
 ) -> Made:
-    """`units` gives the work for the keys that are still missing, which `take` may add to."""
+    """`portions` gives the work for the keys that are still missing, which `take` may add to."""
     missing, stored = backlog.missing, backlog.kept + backlog.reused
     total, began = backlog.most or len(missing), time.monotonic()
     outage = _Outage(backlog.failed_before, total + stored)
@@ -87,7 +87,7 @@ def make_rows(
         while missing:
             before, loss = made(), RaycapError(f"{len(missing)} rows never arrived")
             try:
-                with closing(graph.run(steps.packets(units()))) as done:
+                with closing(graph.run(portions())) as done:
                     for packet in done:
                         rows = (row for unit in packet for row in unit.rows)
                         goes_on = (take or _take_all)(rows, commit)

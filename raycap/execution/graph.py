@@ -2,8 +2,9 @@
 
 import logging
 import os
+import sys
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -19,8 +20,8 @@ from raycap.execution.blocks import from_block, to_block
 from raycap.execution.cluster import data_context
 from raycap.execution.gpus import actor_device, uses_gpus, wait_for_gpu, watching_gpus
 from raycap.execution.pools import Pool, remote_pool, size_pools
-from raycap.execution.stage import Ledger, Stage
-from raycap.execution.work import Step, Steps, WorkUnit, completing, decoding
+from raycap.execution.stage import Ledger, Stage, Unpack
+from raycap.execution.work import Portion, Step, Steps, WorkUnit, completing, decoding
 from raycap.plugins import Parcel
 from raycap.spec import ComputeSpec
 
@@ -52,15 +53,21 @@ class Graph:
         """Where each actor that held the model ran."""
         return [actor | self._rejection for actor in ray.get(self._ledger.actors.remote())]
 
-    def run(self, packets: Iterable[list[Any]]) -> Generator[list[WorkUnit], None, None]:
-        spec, steps = self._spec, self._steps
-        blocks = [to_block(packet) for packet in packets]
+    def run(self, portions: Sequence[Portion]) -> Generator[list[WorkUnit], None, None]:
+        """An actor unpacks them as the graph has room. A lone one is not worth an actor."""
+        spec, steps, is_lazy = self._spec, self._steps, len(portions) > 1
+        if is_lazy:
+            blocks = [to_block([portion]) for portion in portions]
+        else:
+            blocks = [to_block(packet) for one in portions for packet in steps.packets(one)]
+        packets = sys.maxsize if is_lazy else len(blocks)
+        del portions
         may_lack_gpus = self._use_gpus and not self._embedded
         if may_lack_gpus:
             wait_for_gpu(spec)
         pools = size_pools(
             [node["Resources"] for node in ray.nodes() if node["Alive"]],
-            len(blocks),
+            packets,
             spec,
             use_gpus=self._use_gpus,
             can_grow=not self._embedded,
@@ -68,7 +75,7 @@ class Graph:
         )
         model_pool = pools.caption
         if steps.remote_requests:
-            model_pool = remote_pool(steps.remote_requests, len(blocks))
+            model_pool = remote_pool(steps.remote_requests, packets)
         with_model = partial(_with_model, steps.model, steps.path, model_pool, self._ledger)
         stages: list[tuple[str, Pool, Callable[[], Step]]] = [
             (steps.first_name, pools.ablate, partial(decoding, steps.prepare)),
@@ -79,6 +86,16 @@ class Graph:
         with data_context(max(60 * spec.gpu_wait, MIN_STALL_S) if may_lack_gpus else -1):
             dataset = ray.data.from_blocks(blocks)
             del blocks
+            if is_lazy:
+                dataset.context.target_max_block_size = 1  # or packets would be glued together
+                dataset = dataset.map_batches(
+                    Unpack,
+                    fn_constructor_args=(steps, Parcel.pack()),
+                    batch_format="pyarrow",
+                    batch_size=1,
+                    num_cpus=0,
+                    compute=ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=1),
+                )
             for place, (name, pool, build) in enumerate(stages):
                 images = steps.images if place == 0 else None
                 calls = 2 if images else 1

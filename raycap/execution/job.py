@@ -2,17 +2,19 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from raycap.datasets.image_files import stored_order
 from raycap.execution.driver import Made, Take, make_rows
-from raycap.execution.work import Steps, WorkUnit
+from raycap.execution.work import Portion, Steps, WorkUnit
 from raycap.runs.backlog import Backlog, find_backlog
 from raycap.runs.folder import REPORT, SUMMARY, RunFolder
+from raycap.runs.key_set import KeySet
 from raycap.runs.lifecycle import RunResult, continuing, refuse_many_failures
 from raycap.runs.record import Record
 from raycap.schema import FORMAT_VERSION
@@ -57,23 +59,23 @@ class Job:
             return self.sum_up()
 
     def make(self, backlog: Backlog, take: Take | None = None) -> Made:
-        def units() -> Iterable[WorkUnit]:
-            found = self.missing_units(backlog.missing)
-            return found if take else sorted(found, key=lambda u: list(map(stored_order, u.files)))
-
+        portions = partial(self.portions, backlog.missing)
         return make_rows(
-            self.spec, self.steps, units, self.folder, self.schema, backlog, self.noun, take
+            self.spec, self.steps, portions, self.folder, self.schema, backlog, self.noun, take
         )
 
     def find_backlog(self, stored: Record) -> Backlog:
         self.first()
-        keys = (row["key"] for unit in self.units for row in unit.rows)
+        keys = KeySet.of(row["key"] for unit in self.units for row in unit.rows)
         return find_backlog(self.folder, keys, self.schema, self.reuse)
 
-    def missing_units(self, missing: Container[str]) -> Iterator[WorkUnit]:
-        for unit in self.units:
-            if rows := [row for row in unit.rows if row["key"] in missing]:
-                yield replace(unit, rows=rows)
+    def portions(self, missing: Container[str]) -> Sequence[Portion]:
+        units = [
+            replace(unit, rows=rows)
+            for unit in self.units
+            if (rows := [row for row in unit.rows if row["key"] in missing])
+        ]
+        return [partial(sorted, units, key=lambda unit: list(map(stored_order, unit.files)))]
 
     def sum_up(self) -> dict[str, Any]:
         rows = self.folder.table(["status", "reason"]).to_pydict()

@@ -10,7 +10,8 @@ import re
 import threading
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ import ray
 from raycap.errors import RaycapError, first_line
 from raycap.execution.blocks import from_block, to_block
 from raycap.execution.monitoring import StageMeter
-from raycap.execution.work import Step, WorkUnit, reading
+from raycap.execution.work import Step, Steps, WorkUnit, reading
 from raycap.plugins import Parcel
 from raycap.words import valid_text
 
@@ -83,6 +84,20 @@ class _ToLedger(logging.Handler):
         if text not in self._seen and len(self._seen) < MAX_LOG_ENTRIES:
             self._seen.add(text)
             ray.get(self._ledger.log.remote(f"[{self._stage}] {text[-MAX_ENTRY_LETTERS:]}"))
+
+
+class Unpack:
+    """Turns a portion of a job into its packets."""
+
+    def __init__(self, steps: Steps, plugins: Parcel) -> None:
+        self._steps, self._load_plugins = steps, cache(plugins.unpack)
+
+    def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
+        try:
+            self._load_plugins()
+            yield from map(to_block, self._steps.packets(*from_block(block)))
+        except RaycapError as error:
+            yield to_block(error)
 
 
 class Stage:

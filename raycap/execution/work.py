@@ -64,6 +64,8 @@ class WorkUnit:
 
 Step = Callable[[Sequence[WorkUnit]], None]
 UnitStep = Callable[[WorkUnit], None]
+Portion = Callable[[], Iterable[WorkUnit]]
+"""Some of a job's work, in a small form that a worker can unpack."""
 
 
 def one_by_one(work: UnitStep) -> Step:
@@ -100,10 +102,10 @@ class Steps:
     needs_gpu: bool = True
     """Whether the model could use one."""
 
-    def packets(self, units: Iterable[WorkUnit]) -> Iterator[list[WorkUnit]]:
+    def packets(self, portion: Portion) -> Iterator[list[WorkUnit]]:
         packet: list[WorkUnit] = []
         cost, size, room = 0.0, 0, self.packet_cost * FIRST_PACKET
-        for unit in units:
+        for unit in portion():
             unit.naming = set(unit.rows[0])
             unit_size = sum(map(stored_size, unit.files))
             cost, size = cost + unit.cost, size + unit_size

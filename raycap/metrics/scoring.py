@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -89,7 +89,7 @@ class Scorer:
     `references` are those of all the run's images, and fix CIDEr's document frequencies.
     """
 
-    def __init__(self, names: Sequence[str], references: Sequence[Captions] = ()) -> None:
+    def __init__(self, names: Sequence[str], references: Iterable[Captions] = ()) -> None:
         self._corpus = [captions for captions in references if captions]
         corpus = digest(self._corpus) if any(METRICS[n].needs_references for n in names) else ""
         self.signatures = {name: f"{METRICS[name].signature()}|words {VERSION}" for name in names}

@@ -1,17 +1,19 @@
 """Brings a folder's stored rows in line with the keys that a job wants."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, MutableSet, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycap.runs.folder import RESULTS, SUPERSEDED, RunFolder, parquet_bytes
+from raycap.runs.key_set import KeySet, as_bytes
 
 
 @dataclass
 class Backlog:
-    missing: set[str]
+    missing: MutableSet[str]
     """The keys of the rows still to make."""
     kept: int = 0
     reused: int = 0
@@ -29,21 +31,32 @@ class Backlog:
 
 def find_backlog(
     folder: RunFolder,
-    keys: Iterable[str],
+    missing: KeySet,
     schema: pa.Schema,
     reuse: Sequence[RunFolder] = (),
     *,
     refresh: Callable[[pa.Table], pa.Table] = lambda rows: rows,
-    screen: Callable[[pa.Table], Sequence[bool]] = lambda shard: [True] * len(shard),
+    screen: Callable[[pa.Table], np.ndarray] = lambda shard: np.ones(len(shard), bool),
+    on_seen: Callable[[pa.Table], None] = lambda _: None,
     on_stale: Callable[[pa.Table], None] = lambda _: None,
 ) -> Backlog:
     """No result is thrown away: a row that is no longer wanted moves to `superseded/`.
 
-    `screen` sees every shard, and marks the rows that may serve if their key is wanted.
+    `missing` starts with all wanted keys. `screen` marks a shard's rows that may serve if their
+    key is wanted, and `on_seen` gets those rows once their keys have left `missing`.
     """
-    backlog = Backlog(set(keys))
+    backlog = Backlog(missing)
+
+    def take_wanted(shard: pa.Table) -> pa.Array:
+        """Marks the rows that fill a gap, and closes those gaps."""
+        serves, retry = screen(shard), shard["retry"].fill_null(False).to_numpy()
+        backlog.failed_before.update(shard["key"].filter(retry).to_pylist())
+        wanted = missing.take(as_bytes(shard["key"]), serves & ~retry)
+        on_seen(shard.filter(serves))
+        return pa.array(wanted)
+
     for name, shard in folder.shards():
-        wanted = _take_wanted(shard, screen(shard), backlog)
+        wanted = take_wanted(shard)
         current = refresh(shard.filter(wanted))
         backlog.kept += len(current)
         if current.equals(shard) and current.schema.metadata == shard.schema.metadata:
@@ -60,21 +73,8 @@ def find_backlog(
     others = [(run, kind) for run in reuse for kind in (RESULTS, SUPERSEDED)]
     for source, kind in [(folder, SUPERSEDED), *others]:
         for _, shard in source.shards(kind) if backlog.missing else ():
-            if len(found := shard.filter(_take_wanted(shard, screen(shard), backlog))):
+            if len(found := shard.filter(take_wanted(shard))):
                 folder.add_shard(refresh(found))
                 backlog.reused += len(found)
                 backlog.changed = True
     return backlog
-
-
-def _take_wanted(shard: pa.Table, may_serve: Sequence[bool], backlog: Backlog) -> pa.Array:
-    """Marks the rows that fill a gap, and closes those gaps."""
-    wanted = []
-    keys, retries = shard["key"].to_pylist(), shard["retry"].to_pylist()
-    for key, retry, serves in zip(keys, retries, may_serve, strict=True):
-        wanted.append(key in backlog.missing and serves and not retry)
-        if wanted[-1]:
-            backlog.missing.remove(key)
-        elif retry:
-            backlog.failed_before.add(key)
-    return pa.array(wanted, pa.bool_())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableSet
 
 import pyarrow as pa
 
@@ -11,7 +11,7 @@ from raycap.runs.folder import RunFolder
 from raycap.schema import Row
 
 SHARD_EVERY_S = 30.0
-MAX_WAITING_BYTES = 128 << 20
+MAX_WAITING_BYTES, MAX_WAITING_ROWS = 128 << 20, 20_000
 
 
 class Committer:
@@ -21,7 +21,7 @@ class Committer:
     writes what is left, also on an error or an interrupt.
     """
 
-    def __init__(self, folder: RunFolder, schema: pa.Schema, awaited: set[str]) -> None:
+    def __init__(self, folder: RunFolder, schema: pa.Schema, awaited: MutableSet[str]) -> None:
         self._folder, self._schema, self._awaited = folder, schema, awaited
         self._rows: list[Row] = []
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -43,12 +43,12 @@ class Committer:
         new = []
         for row in rows:
             if row["key"] in self._awaited:
-                self._awaited.remove(row["key"])
+                self._awaited.discard(row["key"])
                 new.append(row)
         with self._lock:
             self._rows += new
         self._waiting_bytes += sum(len(row.get("features") or b"") for row in new)
-        if self._waiting_bytes > MAX_WAITING_BYTES:
+        if self._waiting_bytes > MAX_WAITING_BYTES or len(self._rows) > MAX_WAITING_ROWS:
             self._write()
         if self._failure:
             raise self._failure

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from raycap import storage
 from raycap.errors import InputError, first_line
 from raycap.runs.record import without_secrets
-from raycap.schema import FORMAT_VERSION, MANIFEST, ImageRecord, Instance, TextBox
+from raycap.schema import FORMAT_VERSION, MANIFEST, ImageRecord, image_records
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,12 @@ SHARDS_AHEAD = 8
 MANIFEST_GROUP = 2048
 # With no checksum, a flipped bit can be read as another number.
 PARQUET_OPTIONS: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
+CAPTIONS = pa.schema({"image_id": pa.string(), "caption": pa.string()})
+_IS_ANNOTATED = (
+    pc.field("categories").is_valid()
+    | (pc.list_value_length(pc.field("references")) > 0)
+    | (pc.list_value_length(pc.field("boxes")) > 0)
+)
 
 
 def _no_claim() -> None:
@@ -154,14 +160,17 @@ class RunFolder:
         return sorted(f"{kind}/{name}" for name in names if _SHARD.fullmatch(name))
 
     def shards(
-        self, kind: str = RESULTS, columns: Sequence[str] | None = None
+        self,
+        kind: str = RESULTS,
+        columns: Sequence[str] | None = None,
+        without: Collection[str] = (),
     ) -> Iterator[tuple[str, pa.Table]]:
         """A few at a time, so that a run of any size can be read."""
         names = self.shard_names(kind)
         with ThreadPoolExecutor(SHARDS_AHEAD) as pool:
             for start in range(0, len(names), SHARDS_AHEAD):
                 some = names[start : start + SHARDS_AHEAD]
-                tables = pool.map(lambda name: self.read_table(name, columns), some)
+                tables = pool.map(lambda name: self.read_table(name, columns, without), some)
                 yield from zip(some, tables, strict=True)
 
     def add_shard(self, table: pa.Table, kind: str = RESULTS) -> None:
@@ -172,8 +181,12 @@ class RunFolder:
         self.write(name, parquet_bytes(table), only_if_new=True)
         self._next_shard[kind] += 1
 
-    def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+    def read_table(
+        self, name: str, columns: Sequence[str] | None = None, without: Collection[str] = ()
+    ) -> pa.Table:
         with open_parquet(self.path(name)) as file:
+            if without:
+                columns = [column for column in file.schema_arrow.names if column not in without]
             table = file.read(columns)
             table.validate(full=True)
             if lacking := set(columns or ()) - set(table.column_names):
@@ -185,42 +198,75 @@ class RunFolder:
         shards = (shard for _, shard in self.shards(columns=columns))
         return pa.concat_tables(shards, promote_options="default")
 
-    def captions(self, ablation: str | None = None) -> dict[str, str]:
-        """By image id, the original captions, or else those after one ablation."""
+    def caption_table(self, ablation: str | None = None) -> pa.Table:
+        """`image_id` and `caption`: the originals, or else the captions after one ablation."""
         self.study_record()
-        column = "ablated" if ablation else "original"
-        found: dict[str, str] = {}
-        for _, shard in self.shards(columns=["image_id", "ablation", "status", column]):
-            wanted = pc.field(column).is_valid() & (pc.field("status") != "error")
-            if ablation:
-                wanted &= (pc.field("ablation") == ablation) & (pc.field("status") == "ok")
-            rows = shard.filter(wanted)
-            found.update(zip(rows["image_id"].to_pylist(), rows[column].to_pylist(), strict=True))
-        return dict(sorted(found.items()))
+        shards = self.shards(columns=["image_id", "ablation", "status", "original", "ablated"])
+        return last_captions([captions_in(shard, ablation) for _, shard in shards])
 
-    def write_manifest(self, images: Sequence[ImageRecord]) -> None:
-        buffer = io.BytesIO()
-        with pq.ParquetWriter(buffer, MANIFEST, **PARQUET_OPTIONS) as writer:
-            for start in range(0, len(images), MANIFEST_GROUP):
-                group = images[start : start + MANIFEST_GROUP]
-                columns = {name: [getattr(i, name) for i in group] for name in MANIFEST.names}
-                writer.write_table(pa.table(columns, schema=MANIFEST))
-        self.write(MANIFEST_FILE, buffer.getvalue())
+    def captions(self, ablation: str | None = None) -> dict[str, str]:
+        return by_image(self.caption_table(ablation))
 
-    def images(
-        self, *, without: Collection[str] = (), only: Iterable[str] | None = None
-    ) -> dict[str, ImageRecord]:
-        """The manifest by image id, less the fields in `without`."""
-        wanted = None if only is None else set(only)
-        found: dict[str, ImageRecord] = {}
+    def write_manifest(self, table: pa.Table) -> None:
+        stored = table.select(MANIFEST.names)
+        self.write(MANIFEST_FILE, parquet_bytes(stored, row_group_size=MANIFEST_GROUP))
+
+    def image_ids(self) -> pa.ChunkedArray:
+        """In the seeded order."""
+        return self.read_table(MANIFEST_FILE, ["image_id"])["image_id"]
+
+    def each_image(
+        self,
+        *,
+        without: Collection[str] = (),
+        only: Iterable[str] | None = None,
+        annotated: bool = False,
+    ) -> Iterator[ImageRecord]:
+        """The manifest, less the fields in `without`."""
+        wanted = None if only is None else pa.array(list(only), pa.string())
         with open_parquet(self.path(MANIFEST_FILE)) as file:
+            groups: Iterable[int] = range(file.num_row_groups)
+            if wanted is not None:
+                is_wanted = pc.is_in(file.read(["image_id"])["image_id"], wanted).to_numpy()
+                sizes = [file.metadata.row_group(group).num_rows for group in groups]
+                starts = np.cumsum([0, *sizes])
+                groups = np.unique(starts.searchsorted(is_wanted.nonzero()[0], "right") - 1)
             columns = [name for name in file.schema_arrow.names if name not in without]
-            for batch in file.iter_batches(MANIFEST_GROUP, columns=columns):
+            for group in groups:
+                table = file.read_row_group(group, columns)
                 if wanted is not None:
-                    ids = batch["image_id"].to_pylist()
-                    batch = batch.filter(pa.array([image_id in wanted for image_id in ids]))
-                found |= {row["image_id"]: image_record(row) for row in batch.to_pylist()}
-        return found
+                    table = table.filter(is_wanted[starts[group] : starts[group + 1]])
+                if annotated:
+                    table = table.filter(_IS_ANNOTATED)
+                for batch in table.to_batches():
+                    yield from image_records(batch)
+
+    def images(self, **which: Any) -> dict[str, ImageRecord]:
+        """`each_image`, by id."""
+        return {image.image_id: image for image in self.each_image(**which)}
+
+
+def captions_in(shard: pa.Table, ablation: str | None = None) -> pa.Table:
+    column = "ablated" if ablation else "original"
+    wanted = pc.field(column).is_valid() & (pc.field("status") != "error")
+    if ablation:
+        wanted &= (pc.field("ablation") == ablation) & (pc.field("status") == "ok")
+    rows = shard.filter(wanted).select(["image_id", column])
+    return last_captions([rows.rename_columns(CAPTIONS.names)])
+
+
+def last_captions(tables: Sequence[pa.Table]) -> pa.Table:
+    """One for each image, sorted by id."""
+    rows = pa.concat_tables([CAPTIONS.empty_table(), *tables])
+    order = pc.sort_indices(rows["image_id"])
+    ids = rows["image_id"].take(order)
+    is_last = np.ones(len(ids), bool)
+    is_last[:-1] = pc.not_equal(ids[:-1], ids[1:])
+    return rows.take(order.filter(is_last))
+
+
+def by_image(captions: pa.Table) -> dict[str, str]:
+    return dict(zip(*captions.to_pydict().values(), strict=True))
 
 
 @contextmanager
@@ -236,24 +282,11 @@ def open_parquet(location: str, data: bytes | None = None) -> Iterator[pq.Parque
         ) from None
 
 
-def image_record(row: dict[str, Any]) -> ImageRecord:
-    row["sizes"] = [tuple(size) for size in row.get("sizes", [])]
-    row["columns"] = dict(row.get("columns", ()))
-    row["boxes"] = [TextBox(**box) for box in row.get("boxes", [])]
-    row["instances"] = [
-        Instance(**found | {"polygons": list(map(np.array, found["polygons"]))})
-        for found in row.get("instances", [])
-    ]
-    # A manifest with no such column is of rows that took the stored pixels wherever those fitted.
-    row.setdefault("exif", "stored" if row["sizes"] and not row.get("upright") else "")
-    return ImageRecord(**row)
-
-
 def json_bytes(document: Any) -> bytes:
     return f"{json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)}\n".encode()
 
 
-def parquet_bytes(table: pa.Table) -> bytes:
+def parquet_bytes(table: pa.Table, row_group_size: int | None = None) -> bytes:
     buffer = io.BytesIO()
-    pq.write_table(table, buffer, **PARQUET_OPTIONS)
+    pq.write_table(table, buffer, row_group_size, **PARQUET_OPTIONS)
     return buffer.getvalue()

@@ -51,7 +51,8 @@ def test_an_archive_gives_its_photos_and_writes_none_of_them(suffix, tmp_path, b
     for folder in (f"{tmp_path}/in", bucket):
         storage.write(archive := f"{folder}/photos{suffix}", archived(suffix, PHOTOS | CLUTTER))
         for images, prefix in ((archive, ""), (folder, f"photos{suffix}/")):
-            found = list_images(images, problems := Counter())
+            listed = list_images(images, problems := Counter())
+            found = {image.file_name: image for image in listed}
             read = {name: read_image(images, image) for name, image in found.items()}
             assert read == {prefix + name: data for name, data in PHOTOS.items()}
             assert problems == {"images: files that are not images": 1}
@@ -69,7 +70,7 @@ def test_a_cut_archive_is_refused(suffix, tmp_path):
 def test_archives_beside_loose_photos_are_not_opened(tmp_path):
     (tmp_path / "a.png").write_bytes(encoded(photo(1)))
     (tmp_path / "a.zip").write_bytes(archived(".zip", PHOTOS))
-    assert list(list_images(str(tmp_path), Counter())) == ["a.png"]
+    assert [image.file_name for image in list_images(str(tmp_path), Counter())] == ["a.png"]
 
 
 SAID = {"a b.jpg": ["A dog, running.", 'A "good" dog.'], "000000000009.jpg": ["Un café."]}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -172,7 +173,7 @@ def test_a_different_run_is_refused_and_left_untouched(tmp_path):
     for change, message in [
         ({"seed": 1, "max_tokens": 5}, "seed was 0, now 1; max_tokens was 40, now 5"),
         ({"limit": 2}, "limit was None, now 2"),
-        ({"controls": False}, "no longer asked for: shifted:blackout"),
+        ({"controls": False}, "no longer asked for: .*shifted:blackout"),
         ({"captions": None}, "captions was"),
         ({"lacks": "sink"}, "lacks was"),
     ]:
@@ -285,6 +286,7 @@ def test_priors_counted_on_ray_equal_those_counted_in_place(tmp_path, monkeypatc
     captions = [f"a toilet w{n % 7} next to a w{n % 3} stop sign" for n in range(200)]
     for part in range(10):
         storage.write(f"{tmp_path}/parts/{part}.txt", "\n".join(captions[part::10]).encode())
+    monkeypatch.setattr("raycap.workflows.priors.api.RAY_FROM_BYTES", 0)
     merged_here, merged = [], WordCounts.merged
     monkeypatch.setattr(
         WordCounts, "merged", lambda parts: merged(merged_here.append(p) or p for p in parts)
@@ -295,3 +297,12 @@ def test_priors_counted_on_ray_equal_those_counted_in_place(tmp_path, monkeypatc
     storage.write(f"{tmp_path}/parts/bad.csv", b"a,b\n1,2")
     with pytest.raises(InputError, match=r"bad\.csv: no column 'caption'"):
         raycap.count_priors(tmp_path / "parts")
+
+
+def test_a_run_in_many_portions_has_the_rows_of_one_and_resumes(tmp_path, monkeypatch):
+    options = write_dataset(tmp_path, 12) | {"ablations": "text:blackout,all:grey"}
+    expected = stored_rows(run_trivial(options).out)
+    monkeypatch.setattr("raycap.workflows.study.steps.PORTION", 5)
+    run_trivial(options, out=tmp_path / "lazy", ablations="text:blackout", limit=5)
+    resumed = run_trivial(options, out=tmp_path / "lazy")
+    pd.testing.assert_frame_equal(stored_rows(resumed.out), expected)

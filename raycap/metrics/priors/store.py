@@ -94,7 +94,7 @@ def count_source(location: str, phrases: Sequence[str], column: str | None = Non
 
 def count_run(run: RunFolder, phrases: Sequence[str], column: str | None) -> WordCounts:
     if column in (None, "original"):
-        blocks = iter([pa.array(run.captions().values(), pa.string())])
+        blocks = (batch["caption"] for batch in run.caption_table().to_batches(1 << 16))
     elif column == "ablated":
         blocks = (ablated_captions(shard) for _, shard in run.shards())
     else:

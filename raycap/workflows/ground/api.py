@@ -35,7 +35,7 @@ SHOWN_BOXES = 10
 @takes(GroundSpec)
 def ground(spec: GroundSpec) -> RunResult:
     """Ranks candidate boxes for each query, or with `describe` says what each given box holds."""
-    images = sample_images(spec.updated(limit=None)).images
+    images = list(sample_images(spec.updated(limit=None)).images)
     describes, source = spec.describe, spec.candidates
     referring = read_referring(spec.queries, images, spec.split, needs_text=not describes)
     boxes = None

@@ -31,8 +31,8 @@ def check_gates(gates: Sequence[Gate] | None, plan: Plan, record: Record) -> Non
 
 def _foreseen(plan: Plan, record: Record) -> Outcome:
     """Stand-in results of the right shape. Log-probabilities are left out: models differ there."""
-    images = {planned.image.image_id: planned.image for planned in plan.images}
-    pairs = [(p.image.image_id, a.name) for p in plan.images for a in p.variants.values() if a]
+    images = {image.image_id: image for image in plan.images}
+    pairs = [(p.image.image_id, a.name) for p in plan.rows for a in p.variants.values() if a]
     rows = pd.DataFrame(pairs, columns=["image_id", "ablation"]).assign(group="", area=0.0)
     rows = rows.assign(**dict.fromkeys([*record["metrics"], *OF_TARGETS], 0.0))
     for name in (name for name in record["metrics"] if METRICS[name].needs_references):

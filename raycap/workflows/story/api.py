@@ -41,7 +41,7 @@ def story(spec: StorySpec) -> RunResult:
     if spec.beams > 1:
         raise InputError("--beams: a story's decoding is chosen with --strategies")
     tellings = _tellings(spec)
-    files = sample_images(spec.updated(limit=None)).images
+    files = list(sample_images(spec.updated(limit=None)).images)
     albums = read_albums(spec.images, files, spec.stories)
     visual, source = _visual_words(spec, albums)
     sequences = sorted({a.photos for a in albums}, key=lambda p: digest(spec.seed, "sample", p))

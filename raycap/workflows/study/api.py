@@ -86,6 +86,6 @@ def _check_before_labelling(folder: RunFolder, spec: RunSpec, engine: Engine) ->
     if (stored := folder.record()) and stored["kind"] == "run":
         ablations = stored["ablations"]
         with suppress(InputError):  # a category that only the new labels may have
-            known = Manifest([], stored["categories"])
+            known = Manifest(categories=stored["categories"])
             ablations = [ablation.name for ablation in resolve_ablations(spec, known)]
     continued_record(folder, study_record(spec, engine, ablations=ablations))

@@ -11,7 +11,7 @@ from raycap.ablation.regions import REGIONS
 from raycap.captioners.interface import Caption, Captioner, Likelihoods, Request, View
 from raycap.execution.work import WorkUnit
 from raycap.metrics.targets import said_among, says
-from raycap.schema import ImageRecord, Row
+from raycap.schema import Row
 
 
 def caption_units(captioner: Captioner, units: Sequence[WorkUnit]) -> None:
@@ -26,7 +26,7 @@ def caption_units(captioner: Captioner, units: Sequence[WorkUnit]) -> None:
         shown = [row for row in unit.rows if row["status"] == "ok"]
         for row, variant in zip(shown, reply.variants, strict=True):
             row |= _variant_columns(original, variant)
-            row |= target_columns(row, row["variant"], unit.files[0])
+            row |= target_columns(row, row["variant"], unit.files[0].legible_words)
         if likelihoods:
             _add_lifts(shown, request, likelihoods)
 
@@ -55,13 +55,13 @@ def _variant_columns(original: Caption, variant: Caption) -> Row:
     return row
 
 
-def target_columns(row: Row, ablation: Ablation | None, image: ImageRecord) -> Row:
+def target_columns(row: Row, ablation: Ablation | None, legible_words: Sequence[str]) -> Row:
     """The written word, or the words of the image's text that its original caption says."""
     if ablation and row["status"] == "ok":
         if ablation.writes:
             return {"target": row["target"], "mentioned": says(row["ablated"], row["target"])}
         is_text = REGIONS[ablation.region].follows_text
-        if is_text and (read := said_among(row["original"], image.legible_words)):
+        if is_text and (read := said_among(row["original"], legible_words)):
             return {"target": " ".join(read), "mentioned": bool(said_among(row["ablated"], read))}
     return {"target": None, "mentioned": None}
 

@@ -1,28 +1,31 @@
 """What a study has still to make, and how long that took when its model last ran here."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from raycap.captioners.kinds import resolve_engine
 from raycap.datasets.manifest import Manifest
 from raycap.errors import RaycapError
 from raycap.execution.driver import Made
 from raycap.runs.folder import RESULTS, SUPERSEDED, RunFolder
+from raycap.runs.key_set import as_bytes
 from raycap.seeding import digest
 from raycap.storage.cache import recall, remember
 from raycap.workflows.study.options import RunSpec
-from raycap.workflows.study.plan import IMAGE_KEY_LENGTH, Plan
+from raycap.workflows.study.originals import Originals
+from raycap.workflows.study.plan import Plan
 
 
-def captions_for(plan: Plan, missing: Container[str], known: Container[str]) -> int:
-    """`known` has the keys of the images whose original caption is stored."""
-    total = 0
-    for planned in plan.images:
-        if variants := [its for key, its in planned.variants.items() if key in missing]:
-            total += sum(map(bool, variants)) + (planned.key not in known)
-    return total
+def captions_for(plan: Plan, missing: np.ndarray, known: np.ndarray) -> int:
+    """`missing` marks rows, and `known` the images whose original caption is stored."""
+    variants = missing & (plan.rows.ablation_of < len(plan.ablations))
+    originals = plan.has_any(np.arange(len(known)), missing) & ~known
+    return int(variants.sum() + originals.sum())
 
 
 def _pace_key(spec: RunSpec) -> str:
@@ -50,18 +53,18 @@ def forecast(spec: RunSpec, manifest: Manifest) -> dict[str, Any]:
             engine = resolve_engine(spec.caption_settings)
             fingerprint = digest(engine.identity)
             runs = [run for run in runs if engine.is_versioned or run.location == spec.out]
-    plan, stored = Plan(spec, manifest, fingerprint), dict(_stored(runs))
-    missing = {key for planned in plan.images for key in planned.variants if key not in stored}
-    known = {key[:IMAGE_KEY_LENGTH] for key, status in stored.items() if status != "error"}
-    captions, seconds = captions_for(plan, missing, known), None
+    plan = Plan(spec, manifest, fingerprint)
+    missing, originals = plan.keys.copy(), Originals(plan)
+    for shard in _stored(runs):
+        missing.take(as_bytes(shard["key"]), ~shard["retry"].fill_null(False).to_numpy())
+        originals.note(shard, missing)
+    captions, seconds = captions_for(plan, missing.held, originals.is_known), None
     if pace := recall("paces", _pace_key(spec)):
         seconds = round(pace["start_s"] + captions * pace["caption_s"]) if captions else 0
     return plan.overview() | {"captions": captions, "seconds": seconds}
 
 
-def _stored(runs: list[RunFolder]) -> Iterator[tuple[str, str]]:
+def _stored(runs: list[RunFolder]) -> Iterator[pa.Table]:
     for run in (run for run in runs if run.stored_record()["kind"] == "run"):
         for kind in (RESULTS, SUPERSEDED):
-            for _, shard in run.shards(kind, ["key", "status", "retry"]):
-                rows = zip(*shard.to_pydict().values(), strict=True)
-                yield from ((key, status) for key, status, retry in rows if not retry)
+            yield from (shard for _, shard in run.shards(kind, ["key", "status", "retry"]))

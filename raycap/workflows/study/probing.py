@@ -7,16 +7,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import pyarrow as pa
 
 from raycap.ablation.names import NOISE
 from raycap.captioners.engine import Engine
 from raycap.errors import InputError
 from raycap.execution.cluster import is_embedded, ray_session
+from raycap.execution.work import WorkUnit
 from raycap.metrics.scoring import changed
 from raycap.runs.actor_log import ActorLog
 from raycap.runs.folder import RECORD, RESULTS, SUPERSEDED, RunFolder
 from raycap.runs.interrupts import sigterm_as_interrupt
+from raycap.runs.key_set import KeySet, as_bytes
 from raycap.runs.lifecycle import continued_record
 from raycap.runs.record import Record
 from raycap.seeding import digest
@@ -38,27 +43,30 @@ FAILED = "(the model failed)"
 class Stored:
     """What one folder has for a plan."""
 
-    keys: set[str] = field(default_factory=set)
+    unstored: KeySet
     originals: dict[str, str] = field(default_factory=dict)
-    """By image key."""
+    """A sample of them, by image key."""
     noise: list[bool] = field(default_factory=list)
     """Whether each `noise` control changed its caption."""
 
     @classmethod
-    def of(cls, folder: RunFolder, screen: Screen) -> Stored:
-        found = cls()
+    def of(cls, folder: RunFolder, spec: RunSpec, plan: Plan, screen: Screen) -> Stored:
+        found = cls(plan.keys.copy())
+        # Each folder has a sample of its own, so that night by night every image gets its turn.
+        draw = partial(digest, spec.seed, spec.out.rpartition("/")[2])
         for kind in (SUPERSEDED, RESULTS):
             for _, shard in folder.shards(kind):
-                rows = shard.filter(screen(shard)) if len(shard) else shard
-                for row in rows.select(
-                    ["key", "retry", "original", "ablation", "changed"]
-                ).to_pylist():
-                    if kind == RESULTS and not row["retry"]:
-                        found.keys.add(row["key"])
+                rows = shard.filter(screen(shard))
+                if kind == RESULTS:
+                    is_done = ~rows["retry"].fill_null(False).to_numpy()
+                    found.unstored.take(as_bytes(rows["key"]), is_done)
+                for row in rows.select(["key", "original", "ablation", "changed"]).to_pylist():
                     if row["original"] is not None:
                         found.originals[row["key"][:IMAGE_KEY_LENGTH]] = row["original"]
                     if row["ablation"] == NOISE.name and row["changed"] is not None:
                         found.noise.append(row["changed"])
+                sample = sorted(found.originals, key=draw)[:SAMPLE]
+                found.originals = {key: found.originals[key] for key in sample}
         return found
 
 
@@ -71,13 +79,13 @@ class Probe:
     record: Record
     _is_complete: bool = False
 
-    def before_resuming(self, folder: RunFolder, suffice: Callable[[set[str]], bool]) -> None:
+    def before_resuming(self, folder: RunFolder, suffice: Callable[[KeySet], bool]) -> None:
         """Refuses to add one model's captions to another's. The run is then left as it was."""
         earlier = continued_record(folder, self.record)
         if not (earlier and self._may_differ(earlier)):
             return
-        stored = Stored.of(folder, self.screen)
-        if suffice(stored.keys):
+        stored = Stored.of(folder, self.spec, self.plan, self.screen)
+        if suffice(stored.unstored):
             log.info("Nothing is left to caption, so the model is not asked whether it has changed")
             self.record["captioning_code"] = earlier.get("captioning_code")
             self._is_complete = True
@@ -99,7 +107,7 @@ class Probe:
         for run in () if self._is_complete else reuse:
             change = None
             if self._may_differ(run.stored_record()):
-                stored = Stored.of(run, self.screen)
+                stored = Stored.of(run, self.spec, self.plan, self.screen)
                 with ActorLog(folder) as actor_log:
                     change = _change(self.spec, self.engine, self.plan, stored, actor_log.add)
             if change:
@@ -123,27 +131,25 @@ def _change(
     """How the model now differs from the one that made `stored`, if by more than its noise."""
     from raycap.execution.graph import Graph, GraphLost
 
-    # Each folder has a sample of its own, so that night by night every image gets its turn.
-    name = spec.out.rpartition("/")[2]
-    sample = sorted(stored.originals, key=lambda key: digest(spec.seed, name, key))[:SAMPLE]
-    if not sample:
+    if not (sample := list(stored.originals)):
         return None
     log.info("Captioning %d images again, to check that the model is the same", len(sample))
-    image_of = {planned.key: planned.image for planned in plan.images}
+    image_of = dict(zip(sample, plan.images.take(plan.ranks_of(pa.array(sample))), strict=True))
     steps = study_steps(spec.updated(save_variants=False), engine, None)
     fresh: dict[str, list[str]] = defaultdict(list)
 
     def caption(graph: Any, rounds: Iterable[int]) -> None:
-        packets = []
+        work: list[WorkUnit] = []
         for number in rounds:
             units = [
                 unit
                 for key in sample
                 for unit in study_units(image_of[key], {f"{key} {number}": None}, None, engine)
             ]
-            size = max(1, len(units) // (number + 1))
-            packets += [units[start : start + size] for start in range(0, len(units), size)]
-        with closing(graph.run(packets)) as done:
+            for unit in units[:: max(1, len(units) // (number + 1))]:
+                unit.starts_packet = True
+            work += units
+        with closing(graph.run([lambda: work])) as done:
             for row in (unit.rows[0] for packet in done for unit in packet):
                 if row["status"] != "error" or f"{steps.name} " in row["reason"]:
                     fresh[row["key"][:IMAGE_KEY_LENGTH]].append(row.get("original", FAILED))

@@ -1,7 +1,7 @@
 """Did the ablation work? The words that OCR reads before a text fill, and after it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,7 @@ SCHEMA = job_schema(
 )
 
 
-def readability_units(images: Sequence[PlannedImage], fingerprint: str) -> list[WorkUnit]:
+def readability_units(images: Iterable[PlannedImage], fingerprint: str) -> list[WorkUnit]:
     units = []
     for planned in images:
         image = planned.image
@@ -80,7 +80,7 @@ def _meet(box: TextBox, other: list[float]) -> bool:
 
 
 def check_readability(
-    spec: RunSpec, images: Sequence[PlannedImage], earlier: Sequence[str]
+    spec: RunSpec, images: Iterable[PlannedImage], earlier: Sequence[str]
 ) -> None:
     model = {"ocr": ocr_signature()}
     Job(

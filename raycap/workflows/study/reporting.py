@@ -7,6 +7,8 @@ from raycap.options import takes
 from raycap.runs.folder import RECORD, REPORT, SUMMARY, RunFolder
 from raycap.runs.lifecycle import RunResult
 from raycap.runs.record import Record
+from raycap.runs.spool import spooled
+from raycap.schema import FOR_RESUMING
 from raycap.workflows.study.options import ReportSpec
 
 
@@ -31,7 +33,8 @@ def sum_up(folder: RunFolder, record: Record) -> dict[str, Any]:
 
     if not folder.shard_names():
         raise InputError(f"{folder.location}: the run has stored nothing yet")
-    summary = summarize(folder, record)
-    folder.write_json(SUMMARY, summary)
-    folder.write(REPORT, study_page(folder, record, summary))
+    with spooled(folder, without=FOR_RESUMING) as run:
+        summary = summarize(run, record)
+        folder.write_json(SUMMARY, summary)
+        folder.write(REPORT, study_page(run, record, summary))
     return summary

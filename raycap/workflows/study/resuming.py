@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from raycap.captioners.interface import Caption
+from raycap.ablation.regions import REGIONS
 from raycap.captioners.reasoning import holds_reasoning
 from raycap.datasets.image_files import FILES_AT_ONCE, ImageReader, Unread, orientation_of
 from raycap.datasets.images import BadImage
 from raycap.metrics.scoring import Scorer
 from raycap.runs.backlog import Backlog, find_backlog
 from raycap.runs.folder import RunFolder
+from raycap.runs.key_set import as_bytes
 from raycap.schema import CERTAIN, RESULTS, ImageRecord
-from raycap.workflows.study.captioning import original_of, target_columns
-from raycap.workflows.study.plan import IMAGE_KEY_LENGTH, Plan, labels_of_row
+from raycap.workflows.study.captioning import target_columns
+from raycap.workflows.study.originals import Originals
+from raycap.workflows.study.plan import Plan
 from raycap.workflows.study.rescoring import rescore, scored_schema
 from raycap.workflows.study.variant_files import delete_variants
 
@@ -25,39 +28,38 @@ class Screen:
     Only an image's file tells whether --exif matters to it, so a key does not hold that choice.
     """
 
-    def __init__(self, plan: Plan, images: str) -> None:
-        self._image = {planned.key: planned.image for planned in plan.images}
-        self._reader = ImageReader(images)
-        self._looked_up: dict[str, str | None] = {}
+    def __init__(self, plan: Plan, images: str, exif: str | None) -> None:
+        self._plan, self._reader = plan, ImageReader(images)
+        self._ways = [None, CERTAIN, exif or "upright"]
+        self._looked_up: dict[int, str | None] = {}
 
-    def __call__(self, shard: pa.Table) -> list[bool]:
-        keys = [(key or "")[:IMAGE_KEY_LENGTH] for key in shard["key"].to_pylist()]
-        serves = [
-            key in self._image and way in (None, CERTAIN, self._image[key].exif or "upright")
-            for key, way in zip(keys, self.orientations(shard), strict=True)
-        ]
+    def __call__(self, shard: pa.Table) -> np.ndarray:
+        serves = self._plan.ranks_of(shard["key"]) >= 0
+        serves &= np.array([way in self._ways for way in self.orientations(shard)], bool)
         # Rows with no such column may hold a model's thoughts as their caption.
         for name in () if "orientation" in shard.column_names else ("original", "ablated"):
-            for index, text in enumerate(shard[name].to_pylist()):
-                serves[index] = serves[index] and not holds_reasoning(text or "")
+            serves &= np.array(
+                [not holds_reasoning(t or "") for t in shard[name].to_pylist()], bool
+            )
         return serves
 
     def orientations(self, shard: pa.Table) -> list[str | None]:
         """For rows that do not say, their images are looked at, once."""
-        keys = [(key or "")[:IMAGE_KEY_LENGTH] for key in shard["key"].to_pylist()]
         stated: list[Any] = [None] * len(shard)
         if "orientation" in shard.column_names:
             stated = shard["orientation"].to_pylist()
-        rows = zip(keys, stated, shard["status"].to_pylist(), strict=True)
-        unsaid = {key for key, way, status in rows if way is None and status != "error"}
-        waiting = [key for key in unsaid if key in self._image and key not in self._looked_up]
+        if None not in stated:
+            return stated
+        ranks = self._plan.ranks_of(shard["key"]).tolist()
+        rows = zip(ranks, stated, shard["status"].to_pylist(), strict=True)
+        unsaid = {rank for rank, way, status in rows if way is None and status != "error"}
+        waiting = [rank for rank in unsaid if rank >= 0 and rank not in self._looked_up]
         for start in range(0, len(waiting), FILES_AT_ONCE):
-            some = waiting[start : start + FILES_AT_ONCE]
-            images = [self._image[key] for key in some]
+            images = list(self._plan.images.take(some := waiting[start : start + FILES_AT_ONCE]))
             self._looked_up.update(
                 zip(some, map(_as_taken, self._reader(images), images), strict=True)
             )
-        return [way or self._looked_up.get(key) for key, way in zip(keys, stated, strict=True)]
+        return [way or self._looked_up.get(rank) for rank, way in zip(ranks, stated, strict=True)]
 
 
 def _as_taken(data: bytes | Unread, image: ImageRecord) -> str | None:
@@ -74,38 +76,18 @@ def _as_taken(data: bytes | Unread, image: ImageRecord) -> str | None:
 
 def reconcile(
     folder: RunFolder, plan: Plan, screen: Screen, scorer: Scorer, reuse: Sequence[RunFolder]
-) -> tuple[Backlog, dict[str, Caption]]:
-    """What is left to caption, and by image key the original captions that are stored."""
-    planned = {key: (p.image, a) for p in plan.images for key, a in p.variants.items()}
-
-    known: dict[str, Caption] = {}
-
-    def note_originals(shard: pa.Table) -> list[bool]:
-        serves = screen(shard)
-        rows = zip(shard["key"].to_pylist(), shard["status"].to_pylist(), serves, strict=True)
-        new = {
-            key[:IMAGE_KEY_LENGTH]: index
-            for index, (key, status, is_current) in enumerate(rows)
-            if is_current and status != "error" and key[:IMAGE_KEY_LENGTH] not in known
-        }
-        columns = [name for name in shard.column_names if name.startswith("original")]
-        originals = shard.select(columns).take(pa.array(new.values(), pa.int64()))
-        known.update(zip(new, map(original_of, originals.to_pylist()), strict=True))
-        return serves
+) -> tuple[Backlog, Originals]:
+    """What is left to caption, and the original captions that are stored for it."""
+    missing, originals = plan.keys.copy(), Originals(plan)
 
     def refresh(rows: pa.Table) -> pa.Table:
         """Redoes what can change without a new caption."""
-        variants = [planned[key] for key in rows["key"].to_pylist()]
-        orientations = screen.orientations(rows)
-        rows = rescore(rows, scorer, [image.references for image, _ in variants])
-        said = rows.select(["status", "original", "ablated", "target"]).to_pylist()
-        labels = [
-            labels_of_row(image, ablation) | target_columns(row, ablation, image)
-            for row, (image, ablation) in zip(said, variants, strict=True)
-        ]
-        names = ("image_id", "group", "from_box", "target", "mentioned")
-        columns = {name: [row[name] for row in labels] for name in names}
-        columns["orientation"] = orientations
+        places = plan.keys.places(as_bytes(rows["key"]))
+        labels, orientations = plan.labels(places), screen.orientations(rows)
+        references = plan.images.table["references"].take(labels["rank"]).to_pylist()
+        rows = rescore(rows, scorer, references)
+        columns = {name: labels[name] for name in ("image_id", "group", "from_box")}
+        columns |= _targets(rows, plan, places) | {"orientation": orientations}
         for name, values in columns.items():
             field = RESULTS.field(name)
             rows = rows.set_column(
@@ -117,8 +99,29 @@ def reconcile(
         names = zip(stale["image_id"].to_pylist(), stale["ablation"].to_pylist(), strict=True)
         delete_variants(folder, list(names))
 
-    schema = scored_schema(scorer)
     backlog = find_backlog(
-        folder, planned, schema, reuse, refresh=refresh, screen=note_originals, on_stale=drop_files
+        folder,
+        missing,
+        scored_schema(scorer),
+        reuse,
+        refresh=refresh,
+        screen=screen,
+        on_seen=lambda rows: originals.note(rows, missing),
+        on_stale=drop_files,
     )
-    return backlog, known
+    return backlog, originals
+
+
+def _targets(rows: pa.Table, plan: Plan, places: np.ndarray) -> dict[str, list[Any]]:
+    ablations, numbers = plan.rows.ablations, plan.rows.ablation_of[places]
+    has_words = np.array(
+        [bool(a and (a.writes or REGIONS[a.region].follows_text)) for a in ablations]
+    )
+    some = np.flatnonzero(has_words[numbers])
+    said = rows.select(["status", "original", "ablated", "target"]).take(some).to_pylist()
+    words = plan.images.table["legible_words"].take(plan.rank_of(places[some])).to_pylist()
+    columns: dict[str, list[Any]] = {name: [None] * len(rows) for name in ("target", "mentioned")}
+    for place, row, legible in zip(some.tolist(), said, words, strict=True):
+        for name, value in target_columns(row, ablations[numbers[place]], legible).items():
+            columns[name][place] = value
+    return columns

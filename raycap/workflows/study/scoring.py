@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from raycap.datasets.image_table import ImageTable
 from raycap.metrics.priors.store import open_priors
 from raycap.metrics.scoring import Scorer, choose_metrics
 from raycap.options import takes
@@ -55,7 +56,7 @@ def score(spec: ScoreSpec) -> RunResult:
     with continuing(folder, record), progress(rows, "pairs") as advance:
         for name in folder.shard_names():
             folder.delete(name)
-        folder.write_manifest(images)
+        folder.write_manifest(ImageTable.of(images).table)
         for shard in shards:
             by_row = [references[image_id] for image_id in shard["image_id"].to_pylist()]
             folder.add_shard(rescore(shard, scorer, by_row))

@@ -1,10 +1,12 @@
 """A study's work units, and what is done to them: ablate, caption, score."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import cv2
+import numpy as np
+import pyarrow as pa
 
 from raycap.ablation.canvas import Skipped
 from raycap.ablation.names import NOISE, WORDS_IN_PROMPT, Ablation
@@ -15,17 +17,19 @@ from raycap.ablation.writing import word_for
 from raycap.captioners.engine import Engine
 from raycap.captioners.interface import Caption, Part, Preprocessor, Request, View
 from raycap.datasets.image_files import orientation_of, stored_size
-from raycap.execution.work import Steps, WorkUnit
+from raycap.execution.work import Portion, Steps, WorkUnit
 from raycap.metrics.scoring import Scorer
 from raycap.schema import METRIC_TYPES, ImageRecord, Pixels
-from raycap.workflows.study.captioning import caption_units
+from raycap.workflows.study.captioning import caption_units, original_of
 from raycap.workflows.study.options import RunSpec
-from raycap.workflows.study.plan import labels_of_row, row_name
+from raycap.workflows.study.originals import Originals
+from raycap.workflows.study.plan import Plan, PlannedRows, labels_of_row, row_name
 from raycap.workflows.study.variant_files import ORIGINAL, save_variant
 
 # A packet's files wait in memory, and are decoded one at a time.
 PACKET_FILE_BYTES = 32 << 20
 PIXELS_PER_FILE_BYTE = 4  # of a typical JPEG, for an image whose size is not annotated
+PORTION = 4096  # images
 MIN_UNIT_VIEWS, MAX_UNIT_TILES = 6, 400
 
 
@@ -48,6 +52,36 @@ def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer | None) -> Steps:
         path=engine.path,
         fallback=lambda: study_steps(spec, engine.plain(), scorer),
     )
+
+
+def study_portions(
+    plan: Plan,
+    marked: np.ndarray,
+    originals: Originals,
+    engine: Engine,
+    looks: Sequence[int] | None = None,
+) -> list[Portion]:
+    """The marked rows. With `looks`, in the seeded order, and no packet reaches across a look."""
+    ranks = plan.images.stored_order() if looks is None else np.arange(len(plan.images))
+    ranks = ranks[plan.has_any(ranks, marked)]
+    follows_look = np.diff(np.searchsorted(looks or [], ranks, "right"), prepend=0) > 0
+    parts = (slice(start, start + PORTION) for start in range(0, len(ranks), PORTION))
+    return [
+        partial(
+            _units, plan.part(ranks[at], marked), originals.of(ranks[at]), follows_look[at], engine
+        )
+        for at in parts
+    ]
+
+
+def _units(
+    rows: PlannedRows, originals: pa.Table, follows_look: np.ndarray, engine: Engine
+) -> Iterator[WorkUnit]:
+    for planned, stored, starts in zip(rows, originals.to_pylist(), follows_look, strict=True):
+        known = None if stored["original"] is None else original_of(stored)
+        units = study_units(planned.image, planned.variants, known, engine)
+        units[0].starts_packet = bool(starts)
+        yield from units
 
 
 def study_units(

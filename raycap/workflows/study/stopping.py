@@ -1,9 +1,9 @@
 """`--until-decided`: which rows the next look needs, and when there is none left to make."""
 
 import logging
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ from raycap.schema import Row
 from raycap.stats import MIN_IMAGES
 from raycap.workflows.study.analysis.row_table import in_order, narrowed, ok_rows, with_shapes_apart
 from raycap.workflows.study.analysis.sequential import Look, is_decided, questions, verdict_at
-from raycap.workflows.study.plan import Plan, PlannedImage
+from raycap.workflows.study.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -28,22 +28,18 @@ class Stopping:
     def __init__(
         self, plan: Plan, record: Record, schema: pa.Schema, *, is_opaque: bool, is_exact: bool
     ) -> None:
-        self._images, self._record, self._schema = plan.images, record, schema
-        self._order = [planned.image.image_id for planned in plan.images]
-        planned = [
-            (one.image.image_id, rank, one.image.group, ablation.name)
-            for rank, one in enumerate(plan.images)
-            for ablation in filter(None, one.variants.values())
-        ]
-        table = pd.DataFrame(planned, columns=["image_id", "rank", "group", "ablation"])
+        self._plan, self._record, self._schema = plan, record, schema
+        self._order = pd.Index(plan.images.table["image_id"].to_pandas())
+        table = plan.labels(np.flatnonzero(plan.rows.ablation_of < len(plan.ablations))).to_pandas()
         self._questions = questions(table, len(plan.images))
-        self._sizes = sorted({look["images"] for q in self._questions.values() for look in q.looks})
+        self.sizes = sorted({look["images"] for q in self._questions.values() for look in q.looks})
         self._judged = {name for q in self._questions.values() for name in q.ablations}
-        self._ranks = {name: set(q.ranks.tolist()) for name, q in self._questions.items()}
+        ranks = np.arange(len(plan.images))
+        self._bears = {name: np.isin(ranks, q.ranks) for name, q in self._questions.items()}
         # Its captions may be paid for, so none is made that a look has not asked for.
         self._ahead = 1 if is_opaque else AHEAD
         # Exact log-probabilities have no noise floor to find.
-        noisy = sorted(set().union(*self._ranks.values()))[:MIN_IMAGES]
+        noisy = np.flatnonzero(np.any(list(self._bears.values()), axis=0))[:MIN_IMAGES].tolist()
         self._noisy = set(noisy if is_opaque or not is_exact else ())
         self.stops: dict[str, Look] = {}
         self.missing: set[str] = set()
@@ -75,25 +71,22 @@ class Stopping:
             self._advance()
         return len(self.stops) == stopped
 
-    def work_ahead(self) -> Iterator[tuple[PlannedImage, list[str], bool]]:
-        """Images, the keys to make of each, and whether a look comes just before it."""
-        looks_passed = 0
-        for rank, planned in enumerate(self._images[: self._ahead * self._size]):
-            if rank < self._size:
-                keys = [key for key in planned.variants if key in self.missing]
-            else:
-                keys = [key for key in self._wanted(rank) if key not in self._stored]
-            if keys := [key for key in keys if key not in self._early]:
-                before, looks_passed = looks_passed, bisect_right(self._sizes, rank)
-                yield planned, keys, looks_passed > before
+    def work_ahead(self) -> np.ndarray:
+        """Marks the plan's rows that are to be made now."""
+        later = range(self._size, min(self._ahead * self._size, len(self._order)))
+        keys = {key for rank in later for key in self._wanted(rank)} - self._stored
+        wanted = np.array(list((keys | self.missing) - self._early.keys()), "S")
+        marked = np.zeros(len(self._plan.keys), bool)
+        marked[self._plan.keys.places(wanted)] = True
+        return marked
 
     def _wanted(self, rank: int) -> list[str]:
         """Ablations that bear on no verdict go along, on the images that are taken anyway."""
-        asking = [n for n, ranks in self._ranks.items() if n not in self.stops and rank in ranks]
+        asking = [n for n, bears in self._bears.items() if n not in self.stops and bears[rank]]
         asked = {ablation for name in asking for ablation in self._questions[name].ablations}
         return [
             key
-            for key, ablation in self._images[rank].variants.items()
+            for key, ablation in self._plan.rows.variants(rank).items()
             if asked and ablation and (ablation != NOISE or rank in self._noisy)
             if ablation.name in asked or ablation.name not in self._judged
         ]
@@ -107,7 +100,7 @@ class Stopping:
             self._look()
             if len(self.stops) == len(self._questions):
                 return
-            size = next(size for size in self._sizes if size > self._size)
+            size = next(size for size in self.sizes if size > self._size)
             wanted = (key for rank in range(self._size, size) for key in self._wanted(rank))
             self.missing.update(key for key in wanted if key not in self._stored)
             self._size = size

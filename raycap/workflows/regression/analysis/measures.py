@@ -24,7 +24,7 @@ from raycap.metrics.ngrams import (
     bleu_of_sums,
 )
 from raycap.metrics.object_names import ObjectNames
-from raycap.runs.folder import RunFolder
+from raycap.runs.folder import RunFolder, by_image, captions_in, last_captions
 from raycap.runs.record import Record
 from raycap.schema import NO_ABLATION, ImageRecord, metric_columns
 from raycap.seeding import digest
@@ -67,9 +67,10 @@ class Outcome:
     @classmethod
     def of(cls, folder: RunFolder) -> Outcome:
         record, images = folder.stored_record(), folder.images(without=["instances", "boxes"])
-        found = cls(record, images, folder.captions(), {}, pd.DataFrame(), {})
-        tables = []
+        found = cls(record, images, {}, {}, pd.DataFrame(), {})
+        tables, originals = [], []
         for shard in study_shards(folder, record):
+            originals.append(captions_in(shard))
             if tells_truncation(record):
                 known = shard.filter(pc.field("original_truncated").is_valid())
                 found.truncated.update(_pairs(known, "image_id", "original_truncated"))
@@ -83,6 +84,7 @@ class Outcome:
             failed = shard.filter(pc.field("status") == "error")
             found.errors += _pairs(failed, "image_id", "ablation")
             found.tally += tally_rows(shard)
+        found.originals = by_image(last_captions(originals))
         found.rows = pa.concat_tables(tables).to_pandas()
         return found
 

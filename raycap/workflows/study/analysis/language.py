@@ -5,12 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycap.ablation.catalog import where_ablation
 from raycap.ablation.names import KEEP, OBJECT, Ablation
 from raycap.metrics.object_names import CATEGORY_PHRASES, ObjectNames
 from raycap.metrics.priors.counts import WordCounts
 from raycap.metrics.priors.probabilities import Priors, as_term
 from raycap.metrics.priors.store import count_run, open_priors, write_priors
-from raycap.runs.folder import RunFolder
+from raycap.runs.folder import RunFolder, by_image
 from raycap.runs.record import Record
 from raycap.schema import ImageRecord
 from raycap.stats import share
@@ -34,10 +38,11 @@ def phrases_for(categories: Iterable[str]) -> list[str]:
 def study_language(
     folder: RunFolder, record: Record, images: Mapping[str, ImageRecord]
 ) -> dict[str, Any]:
-    """Also stores the priors of the run's own captions, under `priors/`."""
+    """`images` are the annotated ones. Also stores the run's own priors, under `priors/`."""
     categories = record.get("categories", [])
     truth = Truth(images, ObjectNames(categories))
-    chair, by_ablation = _read_captions(folder, record, truth)
+    annotated = pc.field("image_id").isin(pa.array(images, pa.string()))
+    chair, by_ablation = _read_captions(folder, record, truth, annotated)
     studied = sorted(
         {Ablation.split(name).category for name in [*by_ablation, *record.get("ablations", [])]}
         - {""}
@@ -50,7 +55,7 @@ def study_language(
         own[column] = Priors.of(counted, phrases)
         too_long += counted.too_long
     training, source = training_priors(record, images, phrases)
-    originals = folder.captions()
+    originals = by_image(folder.caption_table().filter(annotated)) if images else {}
     blank = {image: pair[1] for image, pair in by_ablation.get(BLANK, {}).items()}
     found: dict[str, Any] = {
         "priors": {"source": source, "captions": training.captions} if training else None,
@@ -82,13 +87,15 @@ def study_language(
 
 
 def _read_captions(
-    folder: RunFolder, record: Record, truth: Truth
+    folder: RunFolder, record: Record, truth: Truth, annotated: pc.Expression
 ) -> tuple[dict[str, Counter[str]], dict[str, Pairs]]:
     """CHAIR's counts for every ablation, and the captions of those that this study needs."""
     chair: dict[str, Counter[str]] = defaultdict(Counter)
     by_ablation: dict[str, Pairs] = defaultdict(dict)
     columns = ["status", "ablation", "image_id", "original", "ablated"]
     for shard in study_shards(folder, record):
+        has_category = where_ablation(shard, lambda name: bool(Ablation.split(name).category))
+        shard = shard.append_column("studied", has_category).filter(annotated | pc.field("studied"))
         in_shard: dict[str, Pairs] = defaultdict(dict)
         for status, name, image, *pair in zip(
             *(shard[c].to_pylist() for c in columns), strict=True

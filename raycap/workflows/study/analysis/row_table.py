@@ -17,7 +17,7 @@ from raycap.metrics.scoring import METRICS
 from raycap.metrics.targets import believes, names_already
 from raycap.runs.folder import RunFolder
 from raycap.runs.record import Record
-from raycap.schema import NO_ABLATION, metric_columns
+from raycap.schema import FOR_RESUMING, NO_ABLATION, metric_columns
 from raycap.words import is_latin
 
 ALL_GROUPS = "all"
@@ -83,7 +83,7 @@ def ok_rows(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def study_shards(folder: RunFolder, record: Record) -> Iterator[pa.Table]:
-    return (with_shapes_apart(shard, record) for _, shard in folder.shards())
+    return (with_shapes_apart(shard, record) for _, shard in folder.shards(without=FOR_RESUMING))
 
 
 def with_shapes_apart(shard: pa.Table, record: Record) -> pa.Table:

@@ -65,9 +65,7 @@ def questions(planned: pd.DataFrame, images: int) -> dict[str, Question]:
     return found
 
 
-def verdict_at(
-    name: str, look: Look, rows: pd.DataFrame, order: Sequence[str]
-) -> dict[str, Any] | None:
+def verdict_at(name: str, look: Look, rows: pd.DataFrame, order: pd.Index) -> dict[str, Any] | None:
     """`order` has the ids of the run's images."""
     rows = rows[rows["image_id"].isin(order[: look["images"]])]
     if (hypothesis := VERDICTS[name](rows)) is None:
@@ -86,7 +84,7 @@ def strictest(stops: Mapping[str, Look]) -> float:
 
 
 def final_verdicts(
-    rows: pd.DataFrame, stops: Mapping[str, Look], order: Sequence[str]
+    rows: pd.DataFrame, stops: Mapping[str, Look], order: pd.Index
 ) -> list[dict[str, Any]]:
     """Each as it stood where it stopped. With no `stops`, those of a run of fixed size."""
     found = {v["name"]: v for v in judged(hypotheses(rows), jaccard_floor(rows), strictest(stops))}

@@ -39,7 +39,7 @@ from raycap.workflows.study.analysis.written_words import written_words
 def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     table = RowTable.of(folder, record)
     rows, ok = table.rows, ok_rows(table.rows)
-    images = folder.images(without=["instances"])
+    images = folder.images(without=["instances"], annotated=True)
     legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
     seed = record["spec"]["seed"]
     floor = noise_floor(ok)
@@ -52,14 +52,17 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     language = study_language(folder, record, images)
     if too_long := language.pop("too_long_for_priors"):
         problems[TOO_LONG] = too_long
-    stops, by = record.get("stops", {}), slice_labels(images.values(), record["spec"].get("by", ()))
+    stops, by = (
+        record.get("stops", {}),
+        slice_labels(folder.each_image(without=["instances"]), record["spec"].get("by", ())),
+    )
     # Imported pairs may hold anyone's scores, so they are judged by their words alone.
     judged = ok if "model" in record else ok.assign(**dict.fromkeys(FROM_CAPTIONER, np.nan))
-    answers = final_verdicts(judged, stops, list(images))
+    answers = final_verdicts(judged, stops, pd.Index(folder.image_ids().to_pandas()))
     if language["prior_reliance"]:
         answers.append(reliance_verdict(language["prior_reliance"]))
-    turned = map(images.__getitem__, rows["image_id"][rows["is_turned"]].unique())
-    outlined_and_turned = [image for image in turned if image.boxes or image.categories]
+    turned = map(images.get, rows["image_id"][rows["is_turned"]].unique())
+    outlined_and_turned = [image for image in turned if image and (image.boxes or image.categories)]
     has_prompts = WORDS_IN_PROMPT.name in rows["ablation"].cat.categories
     return {
         "format_version": FORMAT_VERSION,
