@@ -8,6 +8,7 @@ import math
 import tempfile
 import time
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from statsmodels.stats.power import TTestPower
 import raycap
 from benchmarks.checks import Checks
 from benchmarks.measuring import RAYCAP, measure, parser
-from benchmarks.study_speed import Stock
+from benchmarks.study_speed import Stock, sample_text_images
 from raycap.report.pairs import load_scene
 from raycap.runs.folder import RunFolder
 from raycap.workflows.study.analysis.hypothesis import SUPPORTED
@@ -27,7 +28,13 @@ from raycap.workflows.study.analysis.verdicts import verdicts
 
 ORDERS, BATCH = 200, 16
 TEXT = ["text:inpaint", "shifted:inpaint"]
-LABEL = ["label:word", "label:scrambled"]
+TEXT_IMAGES, WRITTEN_IMAGES = 124, 48
+
+
+def rows_of(out, **options):
+    if (run := RunFolder(out)).record() is None or run.record()["state"] != "finished":
+        raycap.run(**options, out=out)
+    return ok_rows(RowTable.of(run, run.record()).rows)
 
 
 def effect_size(verdict):
@@ -84,16 +91,20 @@ def whole_run(inputs, seed):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--run", required=True, help="where the sample's rows are kept")
+    arguments.add_argument(
+        "--run", type=Path, required=True, help="where the sample's rows are kept"
+    )
     arguments.add_argument("--timed", type=int, default=3, help="whole runs to time")
     args, checks, random = arguments.parse_args(), Checks(), np.random.default_rng(0)
     coco = args.data / "coco"
-    inputs = {"images": coco / "images", "text": coco / "cocotext.json"}
+    inputs = {"images": args.run / "images", "text": coco / "cocotext.json"}
     inputs["instances"] = coco / "instances.json"
-    if (run := RunFolder(args.run)).record() is None or run.record()["state"] != "finished":
-        raycap.run(**inputs, ablations="text:inpaint,text:blackout,label:word", out=args.run)
-    rows = ok_rows(RowTable.of(run, run.record()).rows)
-    text, label = (rows[rows["ablation"].isin(names)] for names in (TEXT, LABEL))
+    if not inputs["images"].exists():
+        sample_text_images(coco, TEXT_IMAGES, 0, inputs["images"])
+    rows = rows_of(run := args.run / "text", **inputs, ablations="text:inpaint,text:blackout")
+    text = rows[rows["ablation"].isin(TEXT)]
+    written = {"images": coco / "images", "ablations": "label:word", "limit": WRITTEN_IMAGES}
+    label = rows_of(args.run / "label", **written)
 
     blackout = rows[rows["ablation"].isin(["text:blackout", "shifted:blackout"])]
     usual = verdict_of("text_over_elsewhere", without_scores(blackout).drop(columns="pixel_change"))
@@ -118,7 +129,7 @@ def main():
     if args.timed:
         timed = [whole_run(inputs, seed) for seed in range(args.timed)]
         print("whole runs:", ", ".join(f"{made} captions in {s:.0f} s" for s, made in timed))
-        seconds, stock = np.median([s for s, _ in timed]), stock_seconds(run, needed)
+        seconds, stock = np.median([s for s, _ in timed]), stock_seconds(RunFolder(run), needed)
         print(f"seconds: {seconds:.0f}, and for stock's {needed} captions {stock:.0f}")
         checks.at_most("share of the usual seconds", seconds / stock, 1 / 3)
     checks.finish()

@@ -169,13 +169,16 @@ MANIFEST = pa.schema(
         "columns": pa.map_(pa.string(), pa.string()),
     }
 )
+_LISTS = ("sizes", "boxes", "instances", "references", "legible_words", "matched_words")
 
 
 def image_records(batch: pa.RecordBatch) -> list[ImageRecord]:
     """From some of the manifest's columns."""
     columns: dict[str, list[Any]] = {"image_id": [""] * len(batch)}
-    for name in batch.schema.names:
-        columns[name] = _instances(batch[name]) if name == "instances" else batch[name].to_pylist()
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if name in _LISTS and not len(column.flatten()):
+            continue  # as most are, in a set with no annotations
+        columns[name] = _instances(column) if name == "instances" else column.to_pylist()
     images = [
         ImageRecord(**dict(zip(columns, row, strict=True)))
         for row in zip(*columns.values(), strict=True)

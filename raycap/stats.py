@@ -145,8 +145,11 @@ def pooled_share_interval(resampled: np.ndarray, n: int) -> tuple[float | None, 
 def bootstrap_means(values: np.ndarray, random: np.random.Generator) -> list[Estimate]:
     """The mean of each column of [images, columns], passing over NaN."""
     present = np.isfinite(values)
+    both = np.zeros((len(values), 2, values.shape[1]))
+    np.copyto(both[:, 0], values, where=present)
+    both[:, 1] = present
     sums, counts = np.hsplit(
-        resampled_sums(np.hstack([np.where(present, values, 0), present]), random), 2
+        resampled_sums(both.reshape(len(both), 2 * values.shape[1]), random), 2
     )
     estimates = []
     with np.errstate(invalid="ignore"):

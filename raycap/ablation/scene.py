@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from raycap import ablation as ablation_code
 from raycap.ablation.canvas import Canvas, Skipped
@@ -12,6 +13,9 @@ from raycap.ablation.regions import REGIONS
 from raycap.ablation.writing import word_for
 from raycap.schema import ImageRecord, Pixels
 from raycap.seeding import digest
+
+# A region that needs no annotation has one key for every image.
+_digest_once = lru_cache(maxsize=1024)(digest)
 
 
 class Scene(Canvas):
@@ -36,9 +40,12 @@ def variant_keys(
         if (where := (ablation.region, ablation.category, word)) not in regions:
             held = REGIONS[ablation.region].key(ablation, image, seed)
             also = words_prompt if ablation == WORDS_IN_PROMPT else word
-            regions[where] = digest(held, also) if also else digest(held)
+            if also:
+                regions[where] = digest(held, also)
+            else:
+                regions[where] = _digest_once(None) if held is None else digest(held)
         parts = [ablation.name, regions[where], ablation_code.VERSION]
         parts += filter(None, (REGIONS.source(ablation.region), FILLS.source(ablation.fill)))
         if FILLS[ablation.fill].is_random:
             parts += [seed, image.image_id]
-        yield digest(*parts)
+        yield _digest_once(*parts)

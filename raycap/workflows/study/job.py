@@ -161,6 +161,7 @@ class StudyJob(Job):
             self._probe,
             self._stopping,
         )  # the summary needs their memory
+        pa.default_memory_pool().release_unused()
         if self.spec.save_variants:
             save_missing_variants(self.folder, self.record["spec"])
         has_report = self._is_unchanged and storage.exists(self.folder.path(REPORT))

@@ -22,14 +22,15 @@ def by_group(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """All rows together, then each group."""
     if len(rows):
         yield ALL_GROUPS, rows
-    groups = dict(iter(rows.groupby("group", observed=True)))
-    for name in [*GROUPS, *sorted(map(str, groups.keys() - {*GROUPS, ALL_GROUPS}))]:
-        if name in groups:
-            yield name, groups[name]
+    names = set(map(str, rows["group"].dropna().unique()))
+    for name in [*GROUPS, *sorted(names - {*GROUPS, ALL_GROUPS})]:
+        if name in names:
+            yield name, rows[rows["group"] == name]
 
 
 def describe(rows: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     metrics, cells = metrics_in(rows), []
+    rows = rows[["group", "ablation", "area", "truncated", "identical", *metrics]]
     for group, in_group in by_group(rows):
         for ablation, cell in in_group.groupby("ablation", observed=True):
             random = generator(seed, "bootstrap", group, ablation)
@@ -102,7 +103,7 @@ def jaccard_floor(rows: pd.DataFrame) -> float | None:
 
 def agreement(rows: pd.DataFrame) -> dict[str, Any]:
     """On changed pairs only: every metric agrees about the others, which would inflate this."""
-    changed = rows[rows["changed"] > 0]
+    changed = rows.loc[rows["changed"] > 0, metrics_in(rows)]
     metrics = [m for m in metrics_in(changed) if m != "changed" and changed[m].std() > 0]
     amounts = pd.DataFrame({metric: disturbance(changed, metric) for metric in metrics})
     z = (amounts - amounts.mean()) / amounts.std()

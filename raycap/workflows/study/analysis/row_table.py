@@ -40,10 +40,10 @@ class RowTable:
 
     @classmethod
     def of(cls, folder: RunFolder, record: Record) -> RowTable:
-        tables, counts = [], Counter[tuple[str, str, str]]()
+        counts = Counter[tuple[str, str, str]]()
         examples: dict[tuple[str, str, str], list[str]] = {}
-        for shard in study_shards(folder, record):
-            tables.append(narrowed(shard, record))
+
+        def noted(shard: pa.Table) -> pa.Table:
             troubled = shard.filter(pc.field("status") != "ok")
             for row in troubled.select([*LABELS, "file_name", "reason"]).to_pylist():
                 ablation = row["ablation"] if row["status"] == "skipped" else ""
@@ -51,8 +51,10 @@ class RowTable:
                 counts[kind] += 1
                 names = {*examples.get(kind, []), row["file_name"] or row["image_id"]}
                 examples[kind] = sorted(names)[:EXAMPLES]
-        rows = in_order(tables)
-        folder.refuse_repeats(len(rows), len(rows.drop_duplicates(["image_id", "ablation"])))
+            return narrowed(shard, record)
+
+        rows = in_order(map(noted, study_shards(folder, record)))
+        folder.refuse_repeats(len(rows), int((~rows.duplicated(["image_id", "ablation"])).sum()))
         problems: list[dict[str, object]] = [
             dict(zip(("status", "ablation", "reason"), kind, strict=True))
             | {"rows": count, "examples": examples[kind]}
@@ -62,7 +64,7 @@ class RowTable:
 
 
 def narrowed(shard: pa.Table, record: Record) -> pa.Table:
-    columns = {name: shard[name].dictionary_encode() for name in LABELS}
+    columns = {name: shard[name] for name in LABELS}
     columns |= as_numbers(shard, [*NUMBERS, *metric_columns(record["metrics"])])
     columns |= target_numbers(shard)
     columns["original"] = pa.array(hash_texts(shard["original"]))
@@ -72,10 +74,25 @@ def narrowed(shard: pa.Table, record: Record) -> pa.Table:
 
 def in_order(tables: Iterable[pa.Table]) -> pd.DataFrame:
     """So that no figure depends on the order in which rows arrived."""
-    rows = pa.concat_tables(tables).to_pandas()
-    for name in LABELS:
-        rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
-    return rows.sort_values(["image_id", "ablation"], ignore_index=True)
+    table = pa.concat_tables(tables)
+    order = pc.sort_indices(table, [("image_id", "ascending"), ("ablation", "ascending")])
+    columns = {}
+    for name in table.column_names:  # one at a time, so that the rows are never held twice
+        column, table = table[name], table.drop_columns(name)
+        if column.null_count == len(column) and name not in LABELS:
+            columns[name] = np.broadcast_to(np.nan, len(order))
+        elif name in LABELS:
+            columns[name] = _as_categories(column.take(order))
+        else:
+            columns[name] = column.to_numpy()[order]
+        pa.default_memory_pool().release_unused()
+    return pd.DataFrame(columns, copy=False)
+
+
+def _as_categories(labels: pa.ChunkedArray) -> pd.Categorical:
+    codes = pc.rank(labels, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    names = labels.take(np.unique(codes, return_index=True)[1]).drop_null()
+    return pd.Categorical.from_codes(np.where(labels.is_valid(), codes, -1), names.to_pandas())
 
 
 def ok_rows(rows: pd.DataFrame) -> pd.DataFrame:
@@ -108,8 +125,13 @@ def _is_turned(shard: pa.Table) -> np.ndarray:
 
 def as_numbers(shard: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
     """A metric that is newer than the shard is all null."""
-    absent = pa.nulls(len(shard))
-    return {n: (shard[n] if n in shard.column_names else absent).cast(pa.float64()) for n in names}
+    absent = pa.nulls(len(shard), pa.float64())  # which columns with no value share
+
+    def numbers(name: str) -> pa.Array:
+        is_absent = name not in shard.column_names or shard[name].null_count == len(shard)
+        return absent if is_absent else shard[name].cast(pa.float64())
+
+    return {name: numbers(name) for name in names}
 
 
 def target_numbers(shard: pa.Table) -> dict[str, pa.Array]:
@@ -123,7 +145,8 @@ def target_numbers(shard: pa.Table) -> dict[str, pa.Array]:
             said_before[place] = names_already(row["original"], row["target"])
             if is_latin(row["ablated"]):
                 believed[place] = row["mentioned"] and believes(row["ablated"], row["target"])
-    derived = {"believed": pa.array(believed), "said_before": pa.array(said_before)}
+    derived = {"believed": believed, "said_before": said_before}
+    derived = {name: pa.array(values, from_pandas=True) for name, values in derived.items()}
     return as_numbers(shard, ["mentioned", "target_lift"]) | derived
 
 

@@ -43,7 +43,7 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
     seed = record["spec"]["seed"]
     floor = noise_floor(ok)
-    each_image = rows.drop_duplicates("image_id")
+    each_image = rows[["image_id", "group", "outside_boxes"]].drop_duplicates("image_id")
     problems = dict(record["problems"])
     if outside := int(each_image["outside_boxes"].sum()):
         name = "text: boxes outside their image"
