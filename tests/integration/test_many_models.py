@@ -101,7 +101,9 @@ def test_where_it_stops_depends_on_neither_the_workers_nor_a_resume(tmp_path):
     other = options | {"out": tmp_path / "other"}
     run_trivial(other, engine, limit=8)
     resumed = run_trivial(other, engine | {"tiles_per_packet": 99}, pools={"ablators": 1})
-    assert resumed.summary["verdicts"] == whole.summary["verdicts"]
+    # Its first 8 images could decide nothing, and so got the `noise` control too.
+    found = [verdict | {"noise_floor": None} for verdict in resumed.summary["verdicts"]]
+    assert found == whole.summary["verdicts"]
     again = run_trivial(options, engine)
     assert RunFolder(again.out).record()["rows"]["made"] == 0
     assert raycap.write_report(whole.out).summary == again.summary == whole.summary
