@@ -28,7 +28,7 @@ from raycap.workflows.study.analysis.verdicts import verdicts
 
 ORDERS, BATCH = 200, 16
 TEXT = ["text:inpaint", "shifted:inpaint"]
-TEXT_IMAGES, WRITTEN_IMAGES = 124, 48
+TEXT_IMAGES, WRITTEN_IMAGES = 124, 40
 
 
 def rows_of(out, **options):
@@ -122,9 +122,8 @@ def main():
     checks.at_least("share of orders that end in supported", supported, 0.8)
     checks.at_most("share of the usual captions", captions / needed, 1 / 3)
     checks.at_least("reads_text on 12 photos", share_supported(label, 12, random), 0.9)
-    checks.at_least(
-        "on 40, with no scores", share_supported(without_scores(label), 40, random), 0.9
-    )
+    unscored = verdict_of("reads_text", without_scores(label))
+    checks.at_most(f"its p on {unscored['n']} photos, with no scores", unscored["p"], 0.05)
 
     if args.timed:
         timed = [whole_run(inputs, seed) for seed in range(args.timed)]

@@ -3,6 +3,7 @@
 All use of torch's private names is here, and a torch that lacks them is only slower.
 """
 
+import math
 import platform
 from functools import cache, partial
 
@@ -18,6 +19,8 @@ OPERATORS = ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_sup
 TIMED_SHAPE = {"cpu": (512, 768, 1536), "cuda": (16384, 1024, 2048)}
 # Inputs too large for fp16 are first divided by this.
 FP16_SCALE = 4096.0
+GELU_LINEAR = torch.tensor(math.sqrt(8 / math.pi))
+GELU_CUBIC, GELU_PIECE = 0.044715 * math.sqrt(8 / math.pi), 1 << 15
 
 
 class Product:
@@ -31,7 +34,15 @@ class Product:
 
     def gelu(self, x: Tensor) -> Tensor:
         """The product, then GELU in its tanh form."""
-        return F.gelu(self(x), approximate="tanh")
+        result = self(x)
+        if result.is_cuda or result.dtype != torch.float32:
+            return F.gelu(result, approximate="tanh")
+        # As x sigmoid(2y), in pieces that stay in the cache. torch's tanh is twice as slow.
+        for piece in result.view(-1).split(GELU_PIECE * torch.get_num_threads()):
+            piece *= (
+                torch.addcmul(GELU_LINEAR, piece, piece, value=GELU_CUBIC).mul_(piece).sigmoid_()
+            )
+        return result
 
     def add_to(self, residual: Tensor, x: Tensor) -> Tensor:
         return self(x).add_(residual)

@@ -199,3 +199,8 @@ def test_a_torch_without_its_private_operators_takes_its_own_product(monkeypatch
     assert (
         products.best_product.__wrapped__("cpu", torch.float32, torch.float32) is products.Product
     )
+
+
+def test_the_gelu_of_a_plain_product_is_torchs():
+    product, x = products.Product(torch.randn(300, 8)), 3 * torch.randn(2, 200, 8)
+    torch.testing.assert_close(product.gelu(x), F.gelu(product(x), approximate="tanh"))
