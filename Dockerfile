@@ -1,6 +1,6 @@
 # The image of every node:  docker build -t REGISTRY/raycap:0.1.0 .
 # PyPI's torch for Linux carries its CUDA libraries, so the host gives only the driver.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # `ray up` starts containers with `--runtime=nvidia` alone, which shows no GPU without these.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -16,12 +16,9 @@ from typing import (
     Annotated,
     Any,
     ClassVar,
-    Generic,
     Literal,
     NamedTuple,
-    ParamSpec,
     Self,
-    TypeVar,
     dataclass_transform,
     get_args,
     get_origin,
@@ -31,16 +28,10 @@ from typing import (
 from raycap.errors import InputError, suggest
 from raycap.redaction import redact
 
-Stored = TypeVar("Stored")
-Given = TypeVar("Given")
-Result = TypeVar("Result")
-Spec = TypeVar("Spec", bound="Options")
-Keywords = ParamSpec("Keywords")
-
 REQUIRED: Any = inspect.Parameter.empty
 
 
-class Parsed(Generic[Stored, Given]):
+class Parsed[Stored, Given]:
     """`Annotated[Parsed[Stored, Given], parse]` is the type of an option that `parse` converts."""
 
     if TYPE_CHECKING:
@@ -239,7 +230,7 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def takes(
+def takes[**Keywords, Spec: Options, Result](
     kind: Callable[Keywords, Spec],
 ) -> Callable[[Callable[[Spec], Result]], Callable[Keywords, Result]]:
     """Makes a public function of one that is given its checked options, with plug-ins loaded."""

@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from raycap.errors import InputError, RaycapError, first_line, suggest
 from raycap.user_code import digest_of_files, digest_of_object
-
-Part = TypeVar("Part")
 
 CONTROL_SUFFIX = "_control"
 """Of a plug-in's control, so that stored rows show what they are with no plug-in loaded."""
@@ -27,7 +25,7 @@ class Origin(NamedTuple):
     """A digest of its code."""
 
 
-class Registry(Generic[Part]):
+class Registry[Part]:
     def __init__(self, kind: str, module: str) -> None:
         self.kind, self.module = kind, module
         self.parts: dict[str, Part] = {}
@@ -99,4 +97,4 @@ _digest_of_package = cache(digest_of_files)  # it is imported once, however it c
 
 
 class Decorator(Protocol):
-    def __call__(self, code: Part, /) -> Part: ...
+    def __call__[Part](self, code: Part, /) -> Part: ...

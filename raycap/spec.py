@@ -169,7 +169,9 @@ class ModelSpec(Options):
     max_pixels: int | None = option(
         None, "For models that take any resolution. Default: a megapixel.", ge=1024
     )
-    precision: Precision = option(CaptionSettings.precision, "Captions as in fp32, or from 16-bit products.")
+    precision: Precision = option(
+        CaptionSettings.precision, "Captions as in fp32, or from 16-bit products."
+    )
     model_version: Annotated[Parsed[str | None, str | int | None], _version] = option(
         None, "Of an endpoint or a class; allows reuse.", "S"
     )

@@ -160,8 +160,8 @@ def read_masks(option: str, location: str, hint: str = "") -> AnnotationFile:
         names = {number + 1: name for number, name in names.items()}  # 0 is never an object
     for image, data, where in _each(regions, ".png"):
         classes, is_palette = _classes(data, where)
-        image.size, values = classes.shape[::-1], np.flatnonzero(np.bincount(classes.ravel()))
-        values = values[values > 0].tolist()
+        image.size, used = classes.shape[::-1], np.flatnonzero(np.bincount(classes.ravel()))
+        values = used[used > 0].tolist()
         if not names and not is_palette and len(values) > 1 and VOID in values:
             raise InputError(
                 f"{where}: it has shades of grey; make it black and white, or add classes.txt"

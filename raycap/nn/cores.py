@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
 
 
 class Cores:
@@ -39,7 +37,7 @@ class Cores:
         self._submitted.clear()
         torch.set_num_threads(self._threads)  # the workers also lowered the process-wide default
 
-    def submit(self, task: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit[T](self, task: Callable[..., T], *arguments: Any) -> Future[T]:
         self._submitted.append(self._pool.submit(torch.inference_mode()(task), *arguments))
         return self._submitted[-1]
 

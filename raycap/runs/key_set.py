@@ -52,7 +52,7 @@ class KeySet(MutableSet[str]):
     def _place(self, key: str) -> int | None:
         after = self.keys.searchsorted(encoded := key.encode(), sorter=self._order)
         if after < len(self.keys) and self.keys[place := self._order[after]] == encoded:
-            return place
+            return int(place)
         return None
 
     def __contains__(self, key: object) -> bool:

@@ -3,11 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from raycap.errors import RaycapError
-
-T = TypeVar("T")
 
 MAX_THREADS = 32
 # About the processor time of one request. Threads beyond latency over this only fight for the GIL.
@@ -18,7 +15,7 @@ class OverlappedReader:
     def __init__(self) -> None:
         self._pool, self._lanes = ThreadPoolExecutor(MAX_THREADS), MAX_THREADS
 
-    def read(self, fetch: Callable[[T], bytes], files: Sequence[T]) -> list[bytes | RaycapError]:
+    def read[T](self, fetch: Callable[[T], bytes], files: Sequence[T]) -> list[bytes | RaycapError]:
         waiting = iter(list(enumerate(files)))  # shared by the lanes
         results: list[bytes | RaycapError] = [b""] * len(files)
         seconds = []

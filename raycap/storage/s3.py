@@ -12,7 +12,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from hashlib import md5
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import boto3
 import botocore.session
@@ -24,8 +24,6 @@ from botocore.utils import parse_timestamp
 from raycap.errors import InputError, RaycapError, StorageError, first_line
 from raycap.storage.backend import Claim, Entry, NotFound
 from raycap.storage.lease import Conflict, hold_lease
-
-T = TypeVar("T")
 
 CONNECTIONS = 64
 PART_BYTES, MAX_PARTS, PARTS_AT_ONCE = 16 << 20, 10_000, 8
@@ -206,7 +204,7 @@ class S3:
     def claim(self, folder: str) -> AbstractContextManager[Claim]:
         return hold_lease(self, folder)
 
-    def _attempt(self, verb: str, location: str, operation: Callable[[], T]) -> T:
+    def _attempt[T](self, verb: str, location: str, operation: Callable[[], T]) -> T:
         deadline = time.monotonic() + (PATIENCE_S if self._has_answered else FIRST_PATIENCE_S)
         pause = 0.1
         while True:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Container, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from raycap import storage
 from raycap.ablation.catalog import parse_ablation
@@ -15,7 +15,6 @@ from raycap.workflows.study.options import RunSpec
 
 log = logging.getLogger(__name__)
 
-Spec = TypeVar("Spec", bound=RunSpec)
 
 INSIDE_A_RUN = "annotations"
 
@@ -54,7 +53,7 @@ def with_annotations(spec: RunSpec, earlier: Sequence[str]) -> RunSpec:
     return with_annotation_paths(spec)
 
 
-def with_annotation_paths(spec: Spec) -> Spec:
+def with_annotation_paths[Spec: RunSpec](spec: Spec) -> Spec:
     kinds = lacking(spec)
     made: dict[str, Any] = {
         k: storage.join(spec.out, INSIDE_A_RUN, annotate.FILES[k]) for k in kinds

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from raycap.seeding import generator
 from raycap.settings import CaptionSettings
 from raycap.workflows.train.feature_store import FeatureStore
 from raycap.workflows.train.train_config import EVALUATION_BEAMS, Sample, TrainConfig, TrainResult
-
-T = TypeVar("T")
 
 SMOOTHING, WEIGHT_DECAY, WARM_UP_STEPS = 0.1, 0.1, 100
 SENTENCES_IN_A_ROW, BATCHES_SORTED_TOGETHER = 5, 16
@@ -164,10 +162,10 @@ class _Trainer:
     def _validation_losses(self) -> list[float]:
         return [entry["validation_loss"] for entry in self.history if entry["stage"] == "images"]
 
-    def _own(self, items: Sequence[T]) -> list[T]:
+    def _own[T](self, items: Sequence[T]) -> list[T]:
         return list(items[self.rank :: self._workers] or items[:1])
 
-    def _gathered(self, value: T) -> list[T]:
+    def _gathered[T](self, value: T) -> list[T]:
         values = [value] * self._workers
         if self._workers > 1:
             distributed.all_gather_object(values, value)
@@ -205,7 +203,7 @@ class _Trainer:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
 
 
-def _chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+def _chunks[T](items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
