@@ -57,15 +57,16 @@ def product_of(*layers: Any) -> Product:
     return kind(matrix, torch.cat(biases) if biases else None)
 
 
+def _packs(layer: Any) -> bool:
+    return best_product(layer.weight.device.type, layer.weight.dtype, layer.weight.dtype) is Packed
+
+
 def speed_up(model: nn.Module) -> Any:
     """For inference."""
-    weights = list(model.parameters())
-    device, dtype = weights[0].device.type, weights[0].dtype
     # The plain weights stay beside packed ones, since models read them; so a large model has none.
-    is_small = sum(map(Tensor.numel, weights)) <= MAX_DOUBLED_WEIGHTS
-    packs = is_small and best_product(device, dtype, dtype) is Packed
+    is_small = sum(map(Tensor.numel, model.parameters())) <= MAX_DOUBLED_WEIGHTS
     for layer in model.modules():
         is_plain = type(layer) is nn.Linear or _is_conv1d(layer)
-        if isinstance(layer, NarrowLinear) or (packs and is_plain):
+        if isinstance(layer, NarrowLinear) or (is_small and is_plain and _packs(layer)):
             vars(layer)["forward"] = product_of(layer)
     return model

@@ -8,28 +8,17 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from raycap.captioners.hf.engine import PretrainedEngine
 from raycap.captioners.kinds import resolve_engine
 from raycap.nn import attention, linear, products, timing
 from raycap.settings import CaptionSettings
 from tests.integration.test_engine import requests_for, tokens_of, with_variants
 from tests.support.helpers import photo
 from tests.support.random_models import save_tiny
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+from tests.support.tensor_cores import DEVICES, emulate_tensor_cores, needs_gpu
 
 
 def error(found, expected):
     return float((found.double() - expected).norm() / expected.norm())
-
-
-@pytest.fixture
-def emulated(monkeypatch):
-    """A tensor core multiplies 16-bit numbers exactly, and sums in fp32."""
-    monkeypatch.setattr(
-        products.TensorCores, "_times", lambda self, term: term.float() @ self.matrix.float().T
-    )
 
 
 @pytest.mark.parametrize(
@@ -45,10 +34,10 @@ def emulated(monkeypatch):
     ("rows", "width", "outputs"), [(1, 256, 96), (70, 50, 33), (2100, 256, 1008)]
 )
 def test_tensor_core_products_keep_their_bits(
-    kind, device, dtype, bound, rows, width, outputs, request
+    kind, device, dtype, bound, rows, width, outputs, monkeypatch
 ):
     if device == "cpu":
-        request.getfixturevalue("emulated")
+        emulate_tensor_cores(monkeypatch)
     torch.manual_seed(0)
     x, residual = torch.randn(1, rows, width).to(device), torch.randn(1, rows, outputs).to(device)
     matrix = (torch.randn(outputs, width) / 10).to(device, dtype)
@@ -71,18 +60,13 @@ def test_only_weights_that_bf16_holds_exactly_are_narrowed():
     assert model(x).equal(expected)
 
 
-def test_the_real_model_on_emulated_tensor_cores_writes_the_same(emulated, monkeypatch):
+def test_the_real_model_on_emulated_tensor_cores_writes_the_same(monkeypatch):
     from skimage import data
 
     engine = resolve_engine(CaptionSettings())
     requests = requests_for(engine, [with_variants(data.coffee(), 0, 1)])
     (expected,) = engine.captioner().caption(requests)
-    monkeypatch.setattr(PretrainedEngine, "_dtypes", lambda *_: (torch.float32, torch.bfloat16))
-    monkeypatch.setattr(
-        linear,
-        "best_product",
-        lambda _, inputs, weights: products.Product if inputs == weights else products.TensorCores,
-    )
+    emulate_tensor_cores(monkeypatch)
     (found,) = engine.captioner().caption(requests)
     assert tokens_of([found]) == tokens_of([expected])
     assert (

@@ -23,6 +23,7 @@ from raycap.runs.folder import RunFolder
 from raycap.settings import DEFAULT_PROMPT, CaptionSettings
 from tests.support.helpers import photo, stored_rows, write_dataset
 from tests.support.random_models import FAMILIES, save_tiny
+from tests.support.tensor_cores import DEVICES, emulate_tensor_cores
 
 CHATS = "qwen2-vl qwen2.5-vl qwen3-vl qwen3.5 llava-next llava-onevision internvl smolvlm2 gemma3"
 # From each model's card.
@@ -122,10 +123,12 @@ def test_drafts_and_padding_keep_a_models_generation_rules(rules, tmp_path):
     assert_equals_generate(session, Card("qwen2.5-vl", tmp_path))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", [*CHATS.split(), *PROMPTS])
-def test_a_family_on_tensor_cores_equals_generate_on_the_cpu(family, tmp_path):
-    session = session_of(save_tiny(family, tmp_path, dtype=torch.bfloat16), "cuda")
+def test_a_family_on_tensor_cores_equals_generate_in_fp32(family, device, tmp_path, monkeypatch):
+    if device == "cpu":
+        emulate_tensor_cores(monkeypatch)
+    session = session_of(save_tiny(family, tmp_path, dtype=torch.bfloat16), device)
     assert session.engine.path != "generate"
     assert_equals_generate(session, Card(family, tmp_path), tolerance=0.01)
 
