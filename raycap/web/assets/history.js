@@ -34,7 +34,9 @@ export async function showHistory(page = 0) {
   const entries = await api(`history?page=${page}`);
   const shown = page ? [...$("entries").children] : [];
   const fresh = entries.filter((entry) => !shown.some((item) => item.entry === entry.id));
-  $("entries").replaceChildren(...shown, ...fresh.map(card));
+  const [before, after] = [[...$("entries").children], [...shown, ...fresh.map(card)]];
+  // Drawing the same list again would swallow a click that is under way.
+  if (before.map((item) => item.entry).join() !== after.map((item) => item.entry).join()) $("entries").replaceChildren(...after);
   $("older").hidden = entries.length < PAGE;
   $("older").onclick = () => announcing("Loading…", () => showHistory(page + 1), "older");
   return entries.length || page ? "" : "There is nothing here yet.";
