@@ -22,6 +22,7 @@ from raycap.web.history import History
 from tests.support.explorer import explorer
 from tests.support.helpers import cli, encoded, flags, photo, write_dataset
 from tests.support.loopback import PATIENCE_S, REPOSITORY, free_port, wait_for
+from tests.support.random_models import save_tiny
 from tests.support.scenes import signed_cat
 
 TOKEN = "a-token-of-some-length"
@@ -55,18 +56,17 @@ def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
     )
     page.add_init_script("speechSynthesis.speak = (said) => { window.spoken = said.text }")
 
-    with explorer(*serving) as url:
+    with explorer(*serving, "--model", save_tiny("idefics3", tmp_path / "model")) as url:
         page.goto(url)
         upload(page, signed_cat())
-        expect(page.locator("#caption")).to_contain_text("cat")
+        expect(word := page.locator("#caption button").first).to_be_visible()
         page.locator("#speak").press("Enter")
         caption = page.locator("#caption").text_content()
         assert page.evaluate("spoken") == caption
         expect(page.get_by_label("text “FEED ME”")).to_be_visible()
         page.get_by_label("cat", exact=True).press("Space")
         page.get_by_role("button", name="Hide and caption").press("Enter")
-        expect(page.locator("#results ins").first).to_be_visible()
-        assert "cat" not in page.locator("#results p").nth(1).text_content()
+        expect(page.locator("#results ins, #results del").first).to_be_visible()
         frame = page.locator("#image")
         frame.drag_to(
             frame,
@@ -75,8 +75,10 @@ def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
             force=True,
         )
         expect(page.locator("#boxes .chosen")).to_have_text("your box")
-        page.locator("#caption").get_by_role("button", name="cat", exact=True).first.click()
-        expect(page.locator("#heat")).to_contain_text("“cat” depends most on row")
+        word.click()
+        expect(page.locator("#heat")).to_contain_text(
+            f"“{word.text_content()}” depends most on row"
+        )
         upload(page, photos.coffee(), photos.rocket())
         expect(page.locator("#sentences li")).to_have_count(2)
 

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.in_process import run_in_process
+
 
 @pytest.fixture(scope="package")
 def local_ray():
@@ -8,3 +10,8 @@ def local_ray():
 
     with ray_session(None):
         yield
+
+
+@pytest.fixture
+def no_ray(monkeypatch):
+    run_in_process(monkeypatch)

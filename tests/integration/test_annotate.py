@@ -25,7 +25,7 @@ class Echo:
         return [f"A cat. {prompt}" for _ in images]
 
 
-def test_a_folder_of_photos_is_labelled_and_studied(local_ray, tmp_path, monkeypatch):
+def test_a_folder_of_photos_is_labelled_and_studied(no_ray, tmp_path, monkeypatch):
     (images := tmp_path / "photos").mkdir()
     (exif := Image.Exif())[0x0112] = 3  # stored upside down, which its size does not show
     signed_cat().rotate(180).save(images / "cat.png", exif=exif)
@@ -63,7 +63,7 @@ def test_a_folder_of_photos_is_labelled_and_studied(local_ray, tmp_path, monkeyp
         raycap.write_report(tmp_path / "run/annotations")
 
 
-def test_words_in_the_prompt_are_paired_by_group(local_ray, tmp_path):
+def test_words_in_the_prompt_are_paired_by_group(no_ray, tmp_path):
     options = write_dataset(tmp_path, 8) | {"ablations": "prompt:words", "controls": False}
     options |= {"metrics": "cider_diff", "prompt": "Go.", "words_prompt": "{words} sign. {prompt}"}
     result = raycap.run(**options, model=f"{__file__}:Echo")
@@ -104,7 +104,7 @@ def test_a_segmenter_gives_masks_which_never_mix_with_boxes(tmp_path):
         read_annotations("instances", str(path))
 
 
-def test_runs_on_boxes_and_on_masks_are_not_paired_on_them(local_ray, tmp_path):
+def test_runs_on_boxes_and_on_masks_are_not_paired_on_them(no_ray, tmp_path):
     masks = run_trivial(write_dataset(tmp_path, 12))
     boxes = RunFolder(raycap.score(masks.out, tmp_path / "boxes", metrics="jaccard").out)
     with boxes.writing():

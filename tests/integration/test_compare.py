@@ -138,7 +138,7 @@ class Mumbling(DigestCaptioner):
 
 
 @pytest.fixture
-def night(monkeypatch, local_ray):
+def night(monkeypatch, no_ray):
     monkeypatch.setattr("raycap.execution.monitoring.LINGER_S", 0)
 
     def run(options, silent_share, **more):
@@ -203,7 +203,7 @@ def test_a_night_is_refused_before_captioning_and_never_runs_twice_at_once(tmp_p
         night(options, 0)
 
 
-def test_object_measures_are_those_of_the_runs_own_summary(tmp_path, local_ray):
+def test_object_measures_are_those_of_the_runs_own_summary(tmp_path, no_ray):
     def half_with_sinks(documents):
         notes = documents["instances"]["annotations"]
         notes += [note | {"category_id": 81} for note in notes[::2]]

@@ -133,7 +133,7 @@ def test_a_family_on_tensor_cores_equals_generate_in_fp32(family, device, tmp_pa
     assert_equals_generate(session, Card(family, tmp_path), tolerance=0.01)
 
 
-def test_a_qwen_goes_through_a_whole_run(tmp_path, local_ray):
+def test_a_qwen_goes_through_a_whole_run(tmp_path, no_ray):
     model = save_tiny("qwen2.5-vl", tmp_path / "model")
     options = write_dataset(tmp_path, 2) | {"ablations": "all:blackout", "max_tokens": LENGTH}
     raycap.run(**options, model=model)

@@ -132,7 +132,7 @@ def test_any_captioner_scores_each_view_once_for_all_phrases(tmp_path):
             assert found == pytest.approx(model.likelihoods([view], [target])[0][0], abs=1e-4)
 
 
-def test_the_real_default_finds_things_and_bad_queries_are_rows(local_ray, tmp_path):
+def test_the_real_default_finds_things_and_bad_queries_are_rows(no_ray, tmp_path):
     cat, cup = (Image.fromarray(p).resize((300, 200)) for p in (photos.chelsea(), photos.coffee()))
     Image.fromarray(np.hstack([cat, cup, cat])).save(tmp_path / "row.png")
     thirds = [[300 * n, 0, 300, 200] for n in range(3)]

@@ -14,8 +14,6 @@ from tests.support.helpers import cli, flags, photo, run_trivial, stored_rows, w
 from tests.support.loopback import free_port
 from tests.support.trivial_captioner import DigestCaptioner
 
-pytestmark = pytest.mark.usefixtures("local_ray")
-
 
 def sees_text(pixels, prompt=""):
     """The dataset's text box lies here."""
@@ -26,6 +24,7 @@ def blind(pixels, prompt=""):
     return "A room."
 
 
+@pytest.mark.usefixtures("local_ray")
 def test_a_sweep_makes_one_table_resumes_and_survives_a_failure(tmp_path):
     options = write_dataset(tmp_path, 24) | {"ablations": "text:blackout", "served_model": "m"}
     with endpoint(blind) as first, endpoint(sees_text) as second:
@@ -48,6 +47,7 @@ def test_a_sweep_makes_one_table_resumes_and_survives_a_failure(tmp_path):
         assert float(list(csv.DictReader(file))[1]["text sensitivity"]) == pytest.approx(lost)
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_several_runs_compare_on_what_they_share_with_corrected_intervals(tmp_path):
     options = write_dataset(tmp_path, 40) | {"ablations": "background:blackout"}
     runs = [run_trivial(options, out=tmp_path / "a/run").out]
@@ -70,6 +70,7 @@ def test_several_runs_compare_on_what_they_share_with_corrected_intervals(tmp_pa
 
 
 @pytest.mark.parametrize(("flag", "advice"), [("--model", "raycap sweep"), ("--seed", "once")])
+@pytest.mark.usefixtures("no_ray")
 def test_run_refuses_a_repeated_flag(tmp_path, flag, advice):
     done = cli("run", "--images", tmp_path, "--out", tmp_path, flag, 1, flag, 2)
     assert done.returncode == 2 and f"{flag} is repeated" in done.stderr and advice in done.stderr
@@ -87,6 +88,7 @@ class Sensitive(DigestCaptioner):
         return type(caption)("a door" if is_hidden else "a sign", (), False, (shift,))
 
 
+@pytest.mark.usefixtures("local_ray")
 def test_where_it_stops_depends_on_neither_the_workers_nor_a_resume(tmp_path):
     options = write_dataset(tmp_path, 120) | {"until_decided": True, "captions": None}
     options["ablations"] = "text:blackout,all:grey"
@@ -109,6 +111,7 @@ def test_where_it_stops_depends_on_neither_the_workers_nor_a_resume(tmp_path):
     assert raycap.write_report(whole.out).summary == again.summary == whole.summary
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_an_endpoint_is_asked_for_no_more_than_the_answer_needs_and_dry_run_counts_it(tmp_path):
     options = write_dataset(tmp_path, 60) | {"ablations": "text:blackout", "captions": None}
     with endpoint(sees_text) as server:
@@ -128,6 +131,7 @@ def test_an_endpoint_is_asked_for_no_more_than_the_answer_needs_and_dry_run_coun
         )
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_a_tables_columns_slice_the_results_and_give_each_image_its_question(tmp_path):
     options = write_dataset(tmp_path, 48) | {"ablations": "text:blackout", "by": "Light Source"}
     lines = [

@@ -36,7 +36,7 @@ class Weighted:
 
 
 @pytest.fixture
-def options(tmp_path, local_ray, monkeypatch):
+def options(tmp_path, monkeypatch):
     """A study with no references, of a class with good weights."""
     monkeypatch.setattr("raycap.execution.monitoring.LINGER_S", 0)
     (weights := tmp_path / "weights").write_text("good")
@@ -49,6 +49,7 @@ def put(options, weights):
     Path(options["prompt"]).write_text(weights)
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_images_that_come_and_go_are_counted_and_other_weights_are_seen(options):
     first = raycap.nightly(**options)
     assert first.passed and "| length |" in Path(options["out"], "summary.md").read_text()
@@ -82,6 +83,7 @@ def test_the_command_prints_a_first_nights_values_and_no_table_twice(options):
     ("weights", "reason"),
     [("empty", "are empty"), ("same", "one and the same"), ("errors", "error message")],
 )
+@pytest.mark.usefixtures("no_ray")
 def test_an_unhealthy_first_night_fails_and_is_no_anchor(options, weights, reason):
     put(options, weights)
     result = raycap.nightly(**options)
@@ -90,6 +92,7 @@ def test_an_unhealthy_first_night_fails_and_is_no_anchor(options, weights, reaso
     assert ElementTree.parse(f"{options['out']}/junit.xml").find(".//failure") is not None
 
 
+@pytest.mark.usefixtures("local_ray")
 def test_a_first_night_on_which_half_the_rows_fail_is_no_anchor(options):
     put(options, "half")
     with pytest.raises(TooManyFailures):
@@ -100,6 +103,7 @@ def test_a_first_night_on_which_half_the_rows_fail_is_no_anchor(options):
     assert "images failed" in error.get("message")
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_a_run_is_never_one_study_of_two_models(options):
     raycap.run(**options, limit=6)
     before = RunFolder(options["out"]).record()
@@ -111,6 +115,7 @@ def test_a_run_is_never_one_study_of_two_models(options):
     assert raycap.run(**options).summary["rows"]["ok"] == 60
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_an_endpoint_may_be_noisy_but_not_another_model(options, tmp_path):
     weights = ["noisy"]
 
@@ -126,9 +131,7 @@ def test_an_endpoint_may_be_noisy_but_not_another_model(options, tmp_path):
     assert RunFolder(tmp_path / "next").record()["rows"] == {"kept": 0, "reused": 0, "made": 12}
 
 
-def test_a_checkpoint_is_asked_again_only_once_its_code_has_changed(
-    tmp_path, local_ray, monkeypatch
-):
+def test_a_checkpoint_is_asked_again_only_once_its_code_has_changed(tmp_path, no_ray, monkeypatch):
     options, asked = write_dataset(tmp_path), []
     monkeypatch.setattr("raycap.workflows.study.probing._change", lambda *_: asked.append(1))
     run_trivial(options, limit=1)

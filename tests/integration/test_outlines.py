@@ -24,7 +24,7 @@ def boxes_for(ids):
     return edit
 
 
-def test_rows_from_boxes_are_never_pooled_with_rows_from_masks(tmp_path, local_ray):
+def test_rows_from_boxes_are_never_pooled_with_rows_from_masks(tmp_path, no_ray):
     only = {"ablations": "background:blackout", "controls": False}
     mixed = run_trivial(write_dataset(tmp_path / "mixed", 12, boxes_for({1})) | only)
     assert mixed.rows().set_index("image_id")["from_box"].loc[lambda b: b].index.tolist() == ["1"]
@@ -38,7 +38,7 @@ def test_rows_from_boxes_are_never_pooled_with_rows_from_masks(tmp_path, local_r
     assert not any("background" in measure["name"] for measure in measures)
 
 
-def test_only_the_images_that_exif_concerns_are_counted_and_made_again(tmp_path, local_ray):
+def test_only_the_images_that_exif_concerns_are_counted_and_made_again(tmp_path, no_ray):
     options = write_dataset(tmp_path, 3) | {"ablations": "background:blackout", "controls": False}
     Path(options["images"], "000000000002.png").write_bytes(turned(photo(2)[::-1, ::-1], 3))
     calm = write_dataset(tmp_path / "calm", 3) | {k: options[k] for k in ("ablations", "controls")}

@@ -66,7 +66,7 @@ def test_an_unsteady_endpoint_gives_the_models_own_captions(tiny, tmp_path, monk
     assert KEY not in done.stdout + done.stderr and KEY.encode() not in stored
 
 
-def test_a_dead_endpoint_or_a_wrong_key_stops_the_run(tmp_path, monkeypatch, local_ray):
+def test_a_dead_endpoint_or_a_wrong_key_stops_the_run(tmp_path, monkeypatch, no_ray):
     options = write_dataset(tmp_path) | {"served_model": "served", "model_version": "1"}
     with pytest.raises(raycap.RaycapError, match="does not answer"):
         raycap.run(**options, model=f"http://127.0.0.1:{free_port()}")

@@ -18,7 +18,7 @@ from tests.support.helpers import photo, stored_rows, write_dataset
 from tests.support.random_models import save_tiny
 from tests.support.stock import Stock
 
-pytestmark = pytest.mark.usefixtures("local_ray")
+pytestmark = pytest.mark.usefixtures("no_ray")
 NEW_COLUMNS = ["token_shift", "target", "mentioned", "target_lift", "pixel_change", "edge_density"]
 
 

@@ -121,7 +121,7 @@ def test_an_unusable_model_stops_the_run_and_leaves_the_folder_free(tmp_path):
     assert run_trivial(options).summary["rows"]["ok"] == 36
 
 
-def test_only_what_is_new_is_captioned(tmp_path):
+def test_only_what_is_new_is_captioned(tmp_path, no_ray):
     options = write_dataset(tmp_path, 6) | {"controls": False, "metrics": "cider_diff"}
     assert captions_made(tmp_path, options, ablations="text:blackout", limit=4) > 0
     first = stored_rows(options["out"])
@@ -141,7 +141,7 @@ def test_only_what_is_new_is_captioned(tmp_path):
     assert len(list(Path(options["out"]).glob("variants/*/*.png"))) == 6 + 9
 
 
-def test_edits_are_never_served_stale_and_no_caption_is_lost(tmp_path):
+def test_edits_are_never_served_stale_and_no_caption_is_lost(tmp_path, no_ray):
     options = write_dataset(tmp_path) | {
         "ablations": "text:blackout,background:blackout",
         "controls": False,
@@ -166,7 +166,7 @@ def test_edits_are_never_served_stale_and_no_caption_is_lost(tmp_path):
     )
 
 
-def test_a_different_run_is_refused_and_left_untouched(tmp_path):
+def test_a_different_run_is_refused_and_left_untouched(tmp_path, no_ray):
     options = write_dataset(tmp_path)
     run_trivial(options)
     files = sorted(storage.files_under(options["out"]))
@@ -245,7 +245,7 @@ def test_a_run_from_s3_to_s3_equals_the_local_one_through_faults(tmp_path, bucke
         assert b"test-secret-key" not in content and b"test-access-key" not in content
 
 
-def test_a_run_can_be_scored_evaluated_and_counted_again(tmp_path):
+def test_a_run_can_be_scored_evaluated_and_counted_again(tmp_path, no_ray):
     options = write_dataset(tmp_path, 6)
     run = run_trivial(options, ablations="keep=*:blackout,object=*:blackout,all:blackout")
     assert {c["category"]: c["images"] for c in run.summary["categories"]} == {

@@ -37,7 +37,7 @@ def test_a_run_and_its_priors_open(version_1):
     assert (summary["groups"], summary["rows"]["ok"]) == ({"A": 1, "C": 1}, 12)
 
 
-def test_its_captions_are_not_paid_for_again(version_1, monkeypatch, local_ray):
+def test_its_captions_are_not_paid_for_again(version_1, monkeypatch, no_ray):
     monkeypatch.delattr("raycap.execution.job.make_rows")
     options = {kind: version_1 / f"{kind}.json" for kind in ("text", "instances", "captions")}
     options |= {"images": version_1 / "images", "out": version_1 / "new", "metrics": "jaccard"}

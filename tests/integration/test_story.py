@@ -161,7 +161,7 @@ def test_each_photo_is_encoded_once(tmp_path, monkeypatch):
     assert len(encoded) == 3
 
 
-def test_a_job_tells_albums_with_missing_and_single_photos(local_ray, tmp_path):
+def test_a_job_tells_albums_with_missing_and_single_photos(no_ray, tmp_path):
     for name in "abcd":
         save(tmp_path / f"images/{name}.jpg")
     (tmp_path / "images/broken.jpg").write_bytes(b"")

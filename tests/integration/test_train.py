@@ -93,7 +93,7 @@ def test_the_folder_is_a_model(trained, colours, beams):
     assert [c.text for c in captions] == [f"a photo of a {colour} square" for colour in COLOURS]
 
 
-def test_it_is_studied_like_any_other(trained, colours, tmp_path, local_ray):
+def test_it_is_studied_like_any_other(trained, colours, tmp_path, no_ray):
     options = {"ablations": "all:blackout", "metrics": "jaccard", "out": tmp_path}
     rows = raycap.run(images=colours["images"], model=colours["out"], **options).rows()
     assert rows.query("ablation == 'noise'")["jaccard"].min() == 1
@@ -101,7 +101,7 @@ def test_it_is_studied_like_any_other(trained, colours, tmp_path, local_ray):
 
 
 def test_a_region_model_needs_the_position_to_tell_like_objects_apart(
-    trained, colours, tmp_path, local_ray
+    trained, colours, tmp_path, no_ray
 ):
     lessons, exam = write_scenes(tmp_path / "a", 60, 0), write_scenes(tmp_path / "b", 30, 1)
     recall = {}

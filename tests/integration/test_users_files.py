@@ -119,7 +119,7 @@ def test_nothing_is_written_among_a_runs_own_files(scored):
     assert contents(scored) == before
 
 
-def test_a_labelled_run_is_checked_first_keeps_corrections_and_can_be_copied(tmp_path, local_ray):
+def test_a_labelled_run_is_checked_first_keeps_corrections_and_can_be_copied(tmp_path, no_ray):
     options = {k: write_dataset(tmp_path, 2)[k] for k in ("images", "out", "metrics")}
     options |= {"ocr": True, "ablations": "text:blackout", "controls": False}
     run_trivial(options)
@@ -178,7 +178,7 @@ def test_corrections_outlast_new_and_edited_images(tmp_path, has_digests):
 
 
 def test_a_few_unreadable_files_are_no_outage_however_they_are_ordered(
-    tmp_path, local_ray, monkeypatch
+    tmp_path, no_ray, monkeypatch
 ):
     monkeypatch.setattr(execution, "MIN_OUTAGE", 3)
     monkeypatch.setattr("raycap.execution.work.FIRST_PACKET", 1)
@@ -234,7 +234,7 @@ class Thinker:
         return [f"<think>{image.getpixel((0, 0))}</think>A kite \ud83d" for image in images]
 
 
-def test_equal_answers_after_other_thoughts_are_unchanged(tmp_path, local_ray):
+def test_equal_answers_after_other_thoughts_are_unchanged(tmp_path, no_ray):
     options = write_dataset(tmp_path, 2) | ONE_ROW_EACH | {"model": f"{__file__}:Thinker"}
     rows = raycap.run(**options).rows()
     assert set(rows["ablated"]) == {"A kite \ufffd"} and not rows["changed"].any()
