@@ -31,12 +31,12 @@ def main():
     )
     hits, chances = [], []
     for image in (image for image in manifest.images if image.instances):
-        pixels = load_scene(spec.images, image, 0).pixels
+        pixels = load_scene(spec.as_json(), image).pixels
         (caption,) = model.captions([pixels])
         named = set(names.mentions(caption.text)).intersection(image.categories)
         if not any(named.intersection(names.mentions(word)) for word in caption.text.split()):
             continue
-        regions = cells(pixels, ExplainSpec.model_fields["regions"].default)
+        regions = cells(pixels, ExplainSpec(image.file_name).regions)
         found = explain(model, pixels, caption, regions, parse_ablation("all:blackout"))
         word, category = next(
             (n, c) for n, w in enumerate(found.words) for c in names.mentions(w) if c in named

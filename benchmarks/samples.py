@@ -23,7 +23,7 @@ def families(coco, mix, captions, seed):
     for one in random.Random(seed).sample(planned, len(planned)):
         if sum(map(len, found)) >= captions:
             break
-        scene = load_scene(spec.images, one.image, spec.seed)
+        scene = load_scene(spec.as_json(), one.image)
         found.append([scene.pixels])
         for ablation in filter(None, one.variants.values()):
             with suppress(Skipped):

@@ -36,7 +36,7 @@ def views_of(run, rows):
     """((image id, ablation), pixels) for each original and each of its variants."""
     spec = run.record()["spec"]
     for image_id, image in run.images().items():
-        scene = load_scene(spec["images"], image, spec["seed"])
+        scene = load_scene(spec, image)
         yield (image_id, ORIGINAL), scene.pixels
         for name in rows.loc[image_id].index:
             yield (image_id, name), scene.variant(parse_ablation(name))[0]
