@@ -24,7 +24,7 @@ def blind(pixels, prompt=""):
     return "A room."
 
 
-@pytest.mark.usefixtures("local_ray")
+@pytest.mark.usefixtures("no_ray")
 def test_a_sweep_makes_one_table_resumes_and_survives_a_failure(tmp_path):
     options = write_dataset(tmp_path, 24) | {"ablations": "text:blackout", "served_model": "m"}
     with endpoint(blind) as first, endpoint(sees_text) as second:

@@ -71,6 +71,7 @@ def test_images_that_come_and_go_are_counted_and_other_weights_are_seen(options)
     assert "the model has changed" in summary and "empty rose from 0.000 to 1.000" in summary
 
 
+@pytest.mark.usefixtures("no_ray")
 def test_the_command_prints_a_first_nights_values_and_no_table_twice(options):
     first = cli("nightly", *flags(options))
     assert first.returncode == 0 and "length" in first.stdout and "health: empty" in first.stdout

@@ -22,6 +22,7 @@ from tests.support.helpers import (
     stored_rows,
     write_dataset,
 )
+from tests.support.in_process import run_in_process
 from tests.support.random_models import save_tiny
 from tests.support.stock import Stock
 from tests.support.trivial_captioner import DigestCaptioner
@@ -112,12 +113,13 @@ def test_a_run_stores_what_transformers_says_of_its_saved_variants(tmp_path):
     assert record_of(result.out)["state"] == "finished"
 
 
-def test_an_unusable_model_stops_the_run_and_leaves_the_folder_free(tmp_path):
+def test_an_unusable_model_stops_the_run_and_leaves_the_folder_free(tmp_path, monkeypatch):
     model = save_tiny("idefics3", tmp_path / "model")
     Path(model, "model.safetensors").write_bytes(b"broken")
     options = write_dataset(tmp_path)
     with pytest.raises(InputError, match="not a captioner"):
         raycap.run(**options, model=model)
+    run_in_process(monkeypatch)
     assert run_trivial(options).summary["rows"]["ok"] == 36
 
 
@@ -192,7 +194,7 @@ def test_a_different_run_is_refused_and_left_untouched(tmp_path, no_ray):
         run_trivial(options, out=tmp_path / "mine")
 
 
-def test_bad_images_become_error_rows_and_their_mates_are_kept(tmp_path):
+def test_bad_images_become_error_rows_and_their_mates_are_kept(tmp_path, monkeypatch):
     options = write_dataset(tmp_path, 8) | {"ablations": "background:blackout", "controls": False}
     damage = {
         1: b"junk",
@@ -212,6 +214,7 @@ def test_bad_images_become_error_rows_and_their_mates_are_kept(tmp_path):
         assert part in reason
     assert Path(options["out"], "report.html").exists()
 
+    run_in_process(monkeypatch)
     with pytest.raises(TooManyFailures, match="2 of 8"):  # the crashes might have been passing
         run_trivial(options)
     assert stored_rows(options["out"])["status"].tolist() == ["error"] * 2 + ["ok"] * 6
