@@ -1,10 +1,7 @@
-"""Attention through torch's kernel, or through raycap's own where that is faster.
-
-On a CPU raycap's goes head by head through oneDNN, and on a GPU it uses the tensor cores.
-"""
+"""Attention through torch's kernel, or head by head through oneDNN where that is faster."""
 
 import math
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import product
 
 import torch
@@ -18,25 +15,19 @@ from raycap.nn.timing import Ways, fastest
 LONG = 192
 # Sums of weights that leave fp32 room on both sides.
 SAFE_SUMS = 2.0**-80, 2.0**80
-# Images and heads of the attention that is timed.
-TIMED_SHAPE = {"cpu": (1, 2), "cuda": (16, 12)}
 
 
 @cache
-def own_is_faster(device: str, dtype: torch.dtype) -> bool:
-    if not (has_onednn(dtype) if device == "cpu" else dtype == torch.float32):
-        return False
-
+def own_is_faster(dtype: torch.dtype) -> bool:
     def prepare() -> Ways:
-        images, heads = TIMED_SHAPE[device]
-        qkv = torch.randn(images, 1024, 3, heads, 64).to(device, dtype)
-        return {"plain": partial(_torch_to_all, qkv), "fused": partial(_own_to_all, qkv)}
+        qkv = torch.randn(1, 1024, 3, 2, 64).to(dtype)
+        return {"plain": partial(_torch_to_all, qkv), "by head": partial(_own_to_all, qkv)}
 
-    return fastest(f"attention in {dtype}", device, prepare) == "fused"
+    return has_onednn(dtype) and fastest(f"attention in {dtype}", "cpu", prepare) == "by head"
 
 
 def _takes_own(like: Tensor, queries: int) -> bool:
-    return (like.is_cuda or queries >= LONG) and own_is_faster(like.device.type, like.dtype)
+    return like.is_cpu and queries >= LONG and own_is_faster(like.dtype)
 
 
 def attend_to_all(qkv: Tensor) -> Tensor:
@@ -50,11 +41,6 @@ def _torch_to_all(qkv: Tensor) -> Tensor:
 
 def _own_to_all(qkv: Tensor) -> Tensor:
     images, patches, _, heads, head_dim = qkv.shape
-    if qkv.is_cuda:
-        from raycap.nn import kernels
-
-        query, key, value = qkv.unbind(2)
-        return kernels.attention(query, key.transpose(1, 2), value.transpose(1, 2), None)
     if qkv.dtype == torch.bfloat16 and patches <= 2 * LONG:  # its batched product is oneDNN's too
         query, key, value = qkv.permute(2, 0, 3, 1, 4).contiguous()
         return ((query * head_dim**-0.5 @ key.mT).softmax(-1) @ value).transpose(1, 2).flatten(2)
@@ -81,15 +67,11 @@ class Causal:
 
     def __init__(self, positions: Tensor, seen: int, group: int, dtype: torch.dtype) -> None:
         """`positions` is [rows, n], and `group` heads share a key head."""
-        self.positions, self._seen, self._group, self._dtype = positions, seen, group, dtype
-
-    @cached_property
-    def mask(self) -> Tensor:
+        hidden = torch.arange(seen, device=positions.device) > positions[:, None, :, None]
+        mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
+        self.positions = positions
+        self.mask = mask.repeat_interleave(group, 2)
         """To add to scores: [rows, 1, n * group, seen]."""
-        keys = torch.arange(self._seen, device=self.positions.device)
-        hidden = keys > self.positions[:, None, :, None]
-        mask = torch.zeros_like(hidden, dtype=self._dtype).masked_fill_(hidden, -torch.inf)
-        return mask.repeat_interleave(self._group, 2)
 
 
 def attend_to_earlier(queries: Tensor, keys: Tensor, values: Tensor, causal: Causal) -> Tensor:
@@ -99,13 +81,8 @@ def attend_to_earlier(queries: Tensor, keys: Tensor, values: Tensor, causal: Cau
     """
     rows, count, _, head_dim = queries.shape
     key_heads = keys.shape[1]
-    takes_own = queries.dtype == torch.float32 and _takes_own(queries, count)
-    if takes_own and queries.is_cuda:
-        from raycap.nn import kernels
-
-        return kernels.attention(queries, keys, values, causal.positions)
     grouped = queries.unflatten(2, (key_heads, -1)).transpose(1, 2).flatten(2, 3)
-    if not takes_own:
+    if queries.dtype != torch.float32 or not _takes_own(queries, count):
         attended = F.scaled_dot_product_attention(grouped, keys, values, attn_mask=causal.mask)
     else:
         attended, group = torch.empty_like(grouped), grouped.shape[2] // count

@@ -88,21 +88,6 @@ class TensorCores(Product):
         return torch.mm(term, self.matrix.T, out_dtype=torch.float32)
 
 
-class Fused(Product):
-    """The arithmetic of `TensorCores` in one kernel."""
-
-    def __call__(self, x: Tensor, gelu: bool = False, residual: Tensor | None = None) -> Tensor:
-        from raycap.nn import kernels
-
-        return kernels.linear(x, self.matrix, self.bias, gelu, residual, FP16_SCALE)
-
-    def gelu(self, x: Tensor) -> Tensor:
-        return self(x, gelu=True)
-
-    def add_to(self, residual: Tensor, x: Tensor) -> Tensor:
-        return self(x, residual=residual)
-
-
 def has_onednn(dtype: torch.dtype) -> bool:
     if platform.machine() not in ("x86_64", "AMD64"):
         return False
@@ -122,7 +107,7 @@ def best_product(device: str, inputs: torch.dtype, weights: torch.dtype) -> type
     if device == "cpu" and inputs == weights and has_onednn(weights):
         kinds["packed"] = Packed
     elif device == "cuda" and inputs != weights:
-        kinds |= {"tensor-core": TensorCores, "fused": Fused}
+        kinds["tensor-core"] = TensorCores
     else:
         return Product
 

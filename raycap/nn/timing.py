@@ -63,7 +63,7 @@ def fastest(task: str, device: str, prepare: Callable[[], Ways]) -> str:
 def _works(task: str, name: str, way: Callable[[], object]) -> bool:
     try:
         way()
-    except Exception as error:  # such as Triton without a C compiler, or a GPU without bf16
+    except Exception as error:  # such as on a GPU without bf16
         log.warning("The %s %s is not used here (%.200s)", name, task, first_line(error))
         return False
     return True

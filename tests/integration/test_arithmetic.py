@@ -21,27 +21,20 @@ def error(found, expected):
     return float((found.double() - expected).norm() / expected.norm())
 
 
-@pytest.mark.parametrize(
-    ("kind", "device"),
-    [
-        (products.TensorCores, "cpu"),
-        pytest.param(products.TensorCores, "cuda", marks=needs_gpu),
-        pytest.param(products.Fused, "cuda", marks=needs_gpu),
-    ],
-)
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.bfloat16, 1e-5), (torch.float16, 5e-4)])
 @pytest.mark.parametrize(
     ("rows", "width", "outputs"), [(1, 256, 96), (70, 50, 33), (2100, 256, 1008)]
 )
 def test_tensor_core_products_keep_their_bits(
-    kind, device, dtype, bound, rows, width, outputs, monkeypatch
+    device, dtype, bound, rows, width, outputs, monkeypatch
 ):
     if device == "cpu":
         emulate_tensor_cores(monkeypatch)
     torch.manual_seed(0)
     x, residual = torch.randn(1, rows, width).to(device), torch.randn(1, rows, outputs).to(device)
     matrix = (torch.randn(outputs, width) / 10).to(device, dtype)
-    product = kind(matrix, bias := torch.randn(outputs).to(device))
+    product = products.TensorCores(matrix, bias := torch.randn(outputs).to(device))
     expected = F.linear(x.double(), matrix.double(), bias.double())
     assert error(product(x), expected) < bound
     assert error(product.gelu(x), F.gelu(expected, approximate="tanh")) < bound
@@ -80,13 +73,12 @@ def own_attention(monkeypatch):
     monkeypatch.setattr(attention, "LONG", 7)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("scale", "head_dim"), [(1, 64), (40, 8), (1, 72)])
-def test_own_attention_equals_torchs_also_on_large_scores(device, scale, head_dim, own_attention):
+def test_own_attention_equals_torchs_also_on_large_scores(scale, head_dim, own_attention):
     torch.manual_seed(0)
     qkv = torch.randn(2, 200, 3, 2, head_dim) * torch.tensor([scale, 1, 1])[:, None, None]
     expected = F.scaled_dot_product_attention(*qkv.double().permute(2, 0, 3, 1, 4))
-    found = attention.attend_to_all(qkv.to(device)).cpu()
+    found = attention.attend_to_all(qkv)
     assert error(found, expected.transpose(1, 2).flatten(2)) < 5e-5
 
 

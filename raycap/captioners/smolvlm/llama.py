@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +12,6 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from raycap.nn.attention import Causal, attend_to_earlier
-from raycap.nn.graphs import Replay
 from raycap.nn.linear import product_of
 
 
@@ -38,7 +36,6 @@ class Llama:
         self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
         self.head_dim = config.head_dim
         self.embed, self.rotary = text_model.embed_tokens, text_model.rotary_emb
-        self.has_stepped = False
         self.layers = [_Layer(layer) for layer in text_model.layers]
         self._norm, self._head = _rms_norm(text_model.norm), product_of(lm_head)
 
@@ -56,7 +53,6 @@ class Sequences:
         shape = (len(model.layers), 2, rows, model.kv_heads, longest + 1, model.head_dim)
         self._cache = model.embed.weight.new_zeros(shape)
         self.lengths = [0] * rows
-        self._replay: Replay | None = None
 
     def copy_prefix(self, row: int, source: Sequences, source_row: int, length: int) -> None:
         self._cache[:, :, row, :, :length] = source._cache[:, :, source_row, :, :length]
@@ -64,8 +60,7 @@ class Sequences:
 
     def prefill(self, first_row: int, embeds: Sequence[Tensor], last: Sequence[int]) -> Tensor:
         """Appends `embeds` to consecutive rows. Returns the logits of each one's `last` tokens."""
-        padded = pad_sequence(list(embeds), batch_first=True)
-        hidden = self._forward(first_row, padded, *self._places(first_row, padded))
+        hidden = self._forward(first_row, pad_sequence(list(embeds), batch_first=True))
         wanted = []
         for offset, (row_embeds, count) in enumerate(zip(embeds, last, strict=True)):
             self.lengths[first_row + offset] += len(row_embeds)
@@ -73,20 +68,14 @@ class Sequences:
         return self._model.logits(torch.cat(wanted))
 
     def step(self, tokens: Tensor) -> Tensor:
-        positions, seen = self._places(0, tokens)
+        hidden = self._forward(0, self._model.embed(tokens))
         self.lengths = [length + tokens.shape[1] for length in self.lengths]
-        # The first step compiles and loads kernels, which a graph cannot record.
-        if not (tokens.is_cuda and tokens.shape[1] == 1 and self._model.has_stepped):
-            self._model.has_stepped |= tokens.shape[1] == 1
-            return self._logits(tokens, positions, seen)
-        if not self._replay or len(self._replay.inputs[0]) < len(tokens):
-            self._replay = Replay(partial(self._logits, seen=self._spare + 1), tokens, positions)
-        return self._replay(tokens, positions)
+        return self._model.logits(hidden)
 
     def keep(self, rows: Sequence[int]) -> None:
         seen = max(self.lengths) + 1
         if len(rows) > self._cache.shape[2]:
-            self._cache, self._replay = self._cache[:, :, list(rows)], None
+            self._cache = self._cache[:, :, list(rows)]
         elif moved := [place for place, row in enumerate(rows) if place != row]:
             sources = [rows[place] for place in moved]
             self._cache[:, :, moved, :, :seen] = self._cache[:, :, sources, :, :seen]
@@ -95,25 +84,18 @@ class Sequences:
     def copy(self) -> Sequences:
         twin = copy.copy(self)
         twin._cache, twin.lengths = self._cache.clone(), list(self.lengths)
-        twin._replay = None
         return twin
 
     def adjust(self, scores: Tensor) -> Tensor:
         return scores
 
-    def _places(self, first_row: int, new: Tensor) -> tuple[Tensor, int]:
-        """The positions of [rows, n] new tokens, and how much of the cache they see."""
-        starts, count = self.lengths[first_row : first_row + len(new)], new.shape[1]
-        positions = (torch.tensor(starts)[:, None] + torch.arange(count)).clamp_(max=self._spare)
-        seen = min(max(starts) + count, self._spare + 1)
-        return positions.to(new.device, non_blocking=True), seen
-
-    def _logits(self, tokens: Tensor, positions: Tensor, seen: int) -> Tensor:
-        return self._model.logits(self._forward(0, self._model.embed(tokens), positions, seen))
-
-    def _forward(self, first_row: int, x: Tensor, positions: Tensor, seen: int) -> Tensor:
-        model, rows = self._model, len(x)
+    def _forward(self, first_row: int, x: Tensor) -> Tensor:
+        model, (rows, count, _) = self._model, x.shape
         heads, kv_heads, half = model.heads, model.kv_heads, model.head_dim // 2
+        starts = self.lengths[first_row : first_row + rows]
+        seen = min(max(starts) + count, self._spare + 1)
+        positions = torch.tensor(starts)[:, None] + torch.arange(count)
+        positions = positions.clamp_(max=self._spare).to(x.device, non_blocking=True)
         row_index = torch.arange(rows, device=x.device)[:, None]
         cos, sin = (angle[:, :, None] for angle in model.rotary(x, positions))
         sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)
