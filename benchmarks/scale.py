@@ -91,7 +91,7 @@ def bare_pool_rate(count):
     plan = Plan(spec, build_manifest(spec), "")
     engine = TrivialEngine.of()
     units = [u for p in plan.rows for u in study_units(p.image, p.variants, None, engine)]
-    work = list(study_steps(spec, engine, None).packets(lambda: units))
+    work = list(study_steps(spec, engine, None).packets(lambda _: units))
     reading(spec.images)(units)
     with ProcessPoolExecutor() as pool:
         list(pool.map(ablate, work[: os.cpu_count()]))

@@ -134,7 +134,8 @@ class Graph:
             raise GraphLost(str(rejection)) from rejection
         except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
             self._on_log([f"Ray gave up: {error}"])
-            raise GraphLost(f"Ray gave up: {first_line(error)}") from error
+            cause = getattr(error, "cause", error)  # a task's error begins with its actor's address
+            raise GraphLost(f"Ray gave up: {first_line(cause)}") from error
         finally:
             self._pass_log_on()
 

@@ -75,7 +75,8 @@ class Job:
             for unit in self.units
             if (rows := [row for row in unit.rows if row["key"] in missing])
         ]
-        return [partial(sorted, units, key=lambda unit: list(map(stored_order, unit.files)))]
+        units.sort(key=lambda unit: list(map(stored_order, unit.files)))
+        return [lambda _: units]
 
     def sum_up(self) -> dict[str, Any]:
         rows = self.folder.table(["status", "reason"]).to_pydict()

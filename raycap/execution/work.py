@@ -64,8 +64,8 @@ class WorkUnit:
 
 Step = Callable[[Sequence[WorkUnit]], None]
 UnitStep = Callable[[WorkUnit], None]
-Portion = Callable[[], Iterable[WorkUnit]]
-"""Some of a job's work, in a small form that a worker can unpack."""
+Portion = Callable[[Any], Iterable[WorkUnit]]
+"""Some of a job's work, in a small form that a worker can unpack, given the steps' `shared`."""
 
 
 def one_by_one(work: UnitStep) -> Step:
@@ -101,11 +101,13 @@ class Steps:
     """For when the model's own path is rejected."""
     needs_gpu: bool = True
     """Whether the model could use one."""
+    shared: Any = None
+    """What all portions need. It is sent once, and may be of a class from a script or notebook."""
 
     def packets(self, portion: Portion) -> Iterator[list[WorkUnit]]:
         packet: list[WorkUnit] = []
         cost, size, room = 0.0, 0, self.packet_cost * FIRST_PACKET
-        for unit in portion():
+        for unit in portion(self.shared):
             unit.naming = set(unit.rows[0])
             unit_size = sum(map(stored_size, unit.files))
             cost, size = cost + unit.cost, size + unit_size

@@ -307,5 +307,9 @@ def test_a_run_in_many_portions_has_the_rows_of_one_and_resumes(tmp_path, monkey
     expected = stored_rows(run_trivial(options).out)
     monkeypatch.setattr("raycap.workflows.study.steps.PORTION", 5)
     run_trivial(options, out=tmp_path / "lazy", ablations="text:blackout", limit=5)
-    resumed = run_trivial(options, out=tmp_path / "lazy")
+
+    class Unimportable(DigestCaptioner):
+        """As one from a notebook is."""
+
+    resumed = run_trivial(options, {"inner": Unimportable()}, out=tmp_path / "lazy")
     pd.testing.assert_frame_equal(stored_rows(resumed.out), expected)

@@ -56,7 +56,7 @@ class StudyJob(Job):
         earlier: Sequence[str],
         reuse: Sequence[RunFolder],
     ) -> None:
-        self._engine, self._earlier, self._is_unchanged = engine, earlier, False
+        self._earlier, self._is_unchanged = earlier, False
         self.plan = Plan(
             spec, manifest := build_manifest(spec), fingerprint := digest(engine.identity)
         )
@@ -145,7 +145,7 @@ class StudyJob(Job):
             marked, looks = cast(KeySet, missing).held, None
         else:
             marked, looks = self._stopping.work_ahead(), self._stopping.sizes
-        return study_portions(self.plan, marked, self._originals, self._engine, looks)
+        return study_portions(self.plan, marked, self._originals, looks)
 
     def sum_up(self) -> dict[str, Any]:
         if self.spec.ocr:

@@ -149,7 +149,7 @@ def _change(
             for unit in units[:: max(1, len(units) // (number + 1))]:
                 unit.starts_packet = True
             work += units
-        with closing(graph.run([lambda: work])) as done:
+        with closing(graph.run([lambda _: work])) as done:
             for row in (unit.rows[0] for packet in done for unit in packet):
                 if row["status"] != "error" or f"{steps.name} " in row["reason"]:
                     fresh[row["key"][:IMAGE_KEY_LENGTH]].append(row.get("original", FAILED))

@@ -51,6 +51,7 @@ def study_steps(spec: RunSpec, engine: Engine, scorer: Scorer | None) -> Steps:
         model_bytes=engine.memory,
         path=engine.path,
         fallback=lambda: study_steps(spec, engine.plain(), scorer),
+        shared=engine,
     )
 
 
@@ -58,7 +59,6 @@ def study_portions(
     plan: Plan,
     marked: np.ndarray,
     originals: Originals,
-    engine: Engine,
     looks: Sequence[int] | None = None,
 ) -> list[Portion]:
     """The marked rows. With `looks`, in the seeded order, and no packet reaches across a look."""
@@ -67,9 +67,7 @@ def study_portions(
     follows_look = np.diff(np.searchsorted(looks or [], ranks, "right"), prepend=0) > 0
     parts = (slice(start, start + PORTION) for start in range(0, len(ranks), PORTION))
     return [
-        partial(
-            _units, plan.part(ranks[at], marked), originals.of(ranks[at]), follows_look[at], engine
-        )
+        partial(_units, plan.part(ranks[at], marked), originals.of(ranks[at]), follows_look[at])
         for at in parts
     ]
 
