@@ -232,3 +232,15 @@ def test_a_pooled_share_of_none_or_all_is_not_certain():
         expected = stats.binomtest(count, 20).proportion_ci(method="wilson")
         found = intervals.pooled_share_interval(np.full(100, count / 20), 20)
         assert found == pytest.approx(tuple(expected))
+
+
+def test_no_difference_in_40_pairs_is_no_certainty():
+    rows = pd.DataFrame(
+        [(str(n), name) for n in range(40) for name in ("text:blackout", "shifted:blackout")],
+        columns=["image_id", "ablation"],
+    ).assign(group="B", area=0.01, changed=1.0)
+    found = text_effects(rows, {}, 0)[0]["metrics"]["changed"]
+    # Bonett and Price: 1.96 * sqrt(2) / 42.
+    assert (found["low"], found["mean"], found["high"]) == pytest.approx(
+        (-0.066, 0, 0.066), abs=1e-3
+    )

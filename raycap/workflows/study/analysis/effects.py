@@ -8,7 +8,7 @@ import pandas as pd
 
 from raycap.ablation.catalog import control_of, needs_of
 from raycap.seeding import generator
-from raycap.stats import bootstrap_means, number
+from raycap.stats import MIN_IMAGES, bootstrap_means, number, paired_shares
 from raycap.workflows.study.analysis.descriptive import by_group
 from raycap.workflows.study.analysis.row_table import metrics_in
 
@@ -45,6 +45,9 @@ def text_effects(
         for by, subset, some in _subsets(pairs, legibility if follows_text else {}):
             random = generator(seed, "effect", ablation, by, subset)
             means = bootstrap_means(some[metrics].to_numpy(), random)
+            if "changed" in metrics and some["changed"].abs().sum() < MIN_IMAGES <= len(some):
+                # Too few pairs differ to resample, and with none the interval would have no width.
+                means[metrics.index("changed")] = paired_shares(some["changed"].dropna().to_numpy())
             effects.append(
                 {
                     "ablation": ablation,
