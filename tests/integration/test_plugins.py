@@ -57,7 +57,7 @@ def counts(result):
     return RunFolder(result.out).record()["rows"]
 
 
-def test_a_plugins_source_is_in_its_rows_keys_and_a_run_opens_without_it(tmp_path, no_ray):
+def test_a_plugins_source_is_in_its_rows_keys_and_a_run_opens_without_it(tmp_path):
     plugin, _ = documented_plugin(tmp_path)
     options = write_dataset(tmp_path) | {"plugins": plugin, "metrics": "longer"}
     options |= {"ablations": "top:invert,all:blackout", "model": Brightness(), "controls": False}
