@@ -81,9 +81,7 @@ def paired_shares(differences: np.ndarray) -> Estimate:
     up, down = (gains + 1) / (n + 2), (losses + 1) / (n + 2)
     reach = Z * math.sqrt((up + down - (up - down) ** 2) / (n + 2))
     p = min(1.0, 2 * float(special.bdtr(min(gains, losses), gains + losses, 0.5)))
-    return Estimate(
-        n, (gains - losses) / n, max(-1, up - down - reach), min(1, up - down + reach), p
-    )
+    return Estimate(n, (gains - losses) / n, up - down - reach, up - down + reach, p)
 
 
 def least_squares(y: np.ndarray, x: np.ndarray, freedom: float, leverage: Any = 0.0) -> Estimate:

@@ -47,7 +47,8 @@ def text_effects(
             means = bootstrap_means(some[metrics].to_numpy(), random)
             if "changed" in metrics and some["changed"].abs().sum() < MIN_IMAGES <= len(some):
                 # Too few pairs differ to resample, and with none the interval would have no width.
-                means[metrics.index("changed")] = paired_shares(some["changed"].dropna().to_numpy())
+                changed = paired_shares(some["changed"].dropna().to_numpy())
+                means[metrics.index("changed")] = changed.within(1)
             effects.append(
                 {
                     "ablation": ablation,
