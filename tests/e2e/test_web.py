@@ -252,6 +252,22 @@ def test_pending_work_is_shown_everywhere_and_nothing_is_lost_or_done_twice(phon
     assert len(phone.request.get(phone.url.partition("#")[0] + "api/history").json()) == 1
 
 
+def test_no_button_moves_when_a_picture_arrives_or_work_ends(phone, hold):
+    hold.touch()
+    upload(phone, photo(2))
+    pictures = []
+    phone.route("**/image?side=*", lambda route: pictures.append(route))
+    phone.get_by_role("link", name="History").click()
+    expect(delete := phone.get_by_role("button", name=f"Delete {NAME}")).to_be_visible()
+    expect(phone.locator("#pending li")).to_have_count(1)
+    before = delete.bounding_box()
+    wait_for(lambda: phone.evaluate("1") and pictures)[0].continue_()
+    hold.unlink()
+    expect(phone.locator("#entries img")).not_to_have_js_property("naturalWidth", 0)
+    expect(phone.locator("#status")).to_contain_text("is ready")
+    assert delete.bounding_box() == before
+
+
 @pytest.mark.parametrize("fill", ["gaussian", "median"])
 def test_a_blur_hides_a_large_object_in_a_large_photo(fill):
     pixels = np.zeros((3000, 4000, 3), np.uint8)

@@ -30,7 +30,7 @@ export async function api(path, method = "GET", body = undefined) {
 
 const underWay = new Set();
 
-// Lists the work in the header until it ends, and then says what it returned, or why it failed.
+// Lists the work at the foot of the page until it ends, and then says what it returned, or why it failed.
 // Work with the `key` of work that is still under way is not begun again.
 export async function announcing(doing, work, key = {}) {
   if (underWay.has(key)) return;
