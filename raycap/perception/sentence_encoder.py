@@ -34,7 +34,7 @@ class TextEncoder:
         self.width = self._config["hidden_size"]
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.enable_truncation(MAX_TOKENS)
-        self._tokenizer.enable_padding()
+        self._tokenizer.no_padding()
         self._linear = cache(self._packed)
 
     def batches(self, sentences: Sequence[str]) -> Iterator[tuple[list[int], list[Any], Tensor]]:
@@ -42,10 +42,13 @@ class TextEncoder:
 
         Those of padding are zero.
         """
-        order = sorted(range(len(sentences)), key=lambda index: len(sentences[index]))
+        encoded = self._tokenizer.encode_batch(list(sentences))
+        order = sorted(range(len(encoded)), key=lambda index: len(encoded[index]))
         for start in range(0, len(order), BATCH):
             indexes = order[start : start + BATCH]
-            tokens = self._tokenizer.encode_batch([sentences[index] for index in indexes])
+            tokens = [encoded[index] for index in indexes]
+            for found in tokens:
+                found.pad(len(tokens[-1]))
             is_real = torch.tensor([found.attention_mask for found in tokens], dtype=torch.bool)
             vectors = self._read(torch.tensor([found.ids for found in tokens]), is_real)
             yield indexes, tokens, vectors * is_real[..., None]
