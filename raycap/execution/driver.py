@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ def _take_all(rows: Iterable[Row], commit: Commit) -> bool:
 def make_rows(
     spec: ComputeSpec,
     steps: Steps,
-    portions: Callable[[], Sequence[Portion]],
+    portions: Callable[[], Iterable[Portion]],
     folder: RunFolder,
     schema: pa.Schema,
     backlog: Backlog,

@@ -4,9 +4,10 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import ray
@@ -53,15 +54,15 @@ class Graph:
         """Where each actor that held the model ran."""
         return [actor | self._rejection for actor in ray.get(self._ledger.actors.remote())]
 
-    def run(self, portions: Sequence[Portion]) -> Generator[list[WorkUnit], None, None]:
+    def run(self, portions: Iterable[Portion]) -> Generator[list[WorkUnit], None, None]:
         """An actor unpacks them as the graph has room. A lone one is not worth an actor."""
-        spec, steps, is_lazy = self._spec, self._steps, len(portions) > 1
-        if is_lazy:
-            blocks = [to_block([portion]) for portion in portions]
+        spec, steps, waiting = self._spec, self._steps, iter(portions)
+        first = list(islice(waiting, 2))
+        if is_lazy := len(first) > 1:
+            blocks = [to_block([portion]) for portion in chain(first, waiting)]
         else:
-            blocks = [to_block(packet) for one in portions for packet in steps.packets(one)]
+            blocks = [to_block(packet) for one in first for packet in steps.packets(one)]
         packets = sys.maxsize if is_lazy else len(blocks)
-        del portions
         may_lack_gpus = self._use_gpus and not self._embedded
         if may_lack_gpus:
             wait_for_gpu(spec)

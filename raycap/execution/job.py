@@ -69,7 +69,7 @@ class Job:
         keys = KeySet.of(row["key"] for unit in self.units for row in unit.rows)
         return find_backlog(self.folder, keys, self.schema, self.reuse)
 
-    def portions(self, missing: Container[str]) -> Sequence[Portion]:
+    def portions(self, missing: Container[str]) -> Iterable[Portion]:
         units = [
             replace(unit, rows=rows)
             for unit in self.units

@@ -140,7 +140,7 @@ class StudyJob(Job):
             log.warning("%d rows no longer fit the inputs, and moved to superseded/", count)
         return backlog
 
-    def portions(self, missing: Container[str]) -> Sequence[Portion]:
+    def portions(self, missing: Container[str]) -> Iterable[Portion]:
         if not self._stopping:
             marked, looks = cast(KeySet, missing).held, None
         else:

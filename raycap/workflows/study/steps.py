@@ -60,16 +60,14 @@ def study_portions(
     marked: np.ndarray,
     originals: Originals,
     looks: Sequence[int] | None = None,
-) -> list[Portion]:
+) -> Iterator[Portion]:
     """The marked rows. With `looks`, in the seeded order, and no packet reaches across a look."""
     ranks = plan.images.stored_order() if looks is None else np.arange(len(plan.images))
     ranks = ranks[plan.has_any(ranks, marked)]
     follows_look = np.diff(np.searchsorted(looks or [], ranks, "right"), prepend=0) > 0
-    parts = (slice(start, start + PORTION) for start in range(0, len(ranks), PORTION))
-    return [
-        partial(_units, plan.part(ranks[at], marked), originals.of(ranks[at]), follows_look[at])
-        for at in parts
-    ]
+    for start in range(0, len(ranks), PORTION):
+        some, starts = ranks[start : start + PORTION], follows_look[start : start + PORTION]
+        yield partial(_units, plan.part(some, marked), originals.of(some), starts)
 
 
 def _units(
