@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.checks import Checks
-from benchmarks.measuring import measure
+from benchmarks.measuring import RAYCAP, measure
 from raycap.runs.folder import RunFolder
 from tests.support.loopback import stay_on_loopback
 
@@ -50,6 +50,8 @@ def study(scratch, count):
         f"{run.driver_gb:.2f} GB; again {again.seconds:.0f} s, {again.driver_gb:.2f} GB",
         flush=True,
     )
+    compared = measure([*RAYCAP, "compare", out, out], every=1)
+    print(f"  comparing it with itself: {compared.seconds:.0f} s, {compared.driver_gb:.2f} GB")
     return run, first, again
 
 

@@ -7,6 +7,7 @@ does between SmolVLM-256M and SmolVLM-500M.
 
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,8 @@ class World:
         rows["jaccard"] = self.random.beta(2, 3, len(ids))
         record = {"spec": {"seed": 0}, "categories": list(SYNONYMS)}
         images = {image_id: self.images[image_id] for image_id in ids}
-        return Outcome(record, images, captions, dict.fromkeys(ids, False), rows, {})
+        files = pd.DataFrame({"file_name": [f"{i}.jpg" for i in ids], "file_size": 0}, ids)
+        return Outcome(record, files, images, captions, pd.Series(False, ids), rows, {})
 
     def worsened(self, night, metric, loss):
         """Each image is spoilt by chance, so that the loss is the expected one."""
@@ -64,7 +66,7 @@ class World:
             "chair_sentence": {i: f"{night.originals[i]} toaster" for i in ids},
             "duplicate": {i: self.said[ids[n % 50]][4] for n, i in enumerate(ids)},
         }[metric]
-        whole = Outcome(night.record, night.images, spoilt, night.truncated, night.rows, {})
+        whole = replace(night, originals=spoilt)
         good, bad = (measures_of(side, night.images)[metric].value for side in (night, whole))
         chosen = self.random.random(len(ids)) < loss / abs(good - bad)
         night.originals |= {i: spoilt[i] for i, is_hit in zip(ids, chosen, strict=True) if is_hit}

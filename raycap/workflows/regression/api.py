@@ -124,9 +124,9 @@ def _add_ablated(
     worst["ablation"] = ablation
     for side, run in runs.items():
         said = run.captions(ablation.removesuffix(FROM_BOXES))
-        id_of = {
-            image.file_name: i for i, image in outcomes[side].images.items() if image.file_name
-        }
+        names = outcomes[side].files["file_name"]
+        names = names[names.isin([e["file_name"] for e in worst["examples"] if e["file_name"]])]
+        id_of = dict(zip(names, names.index, strict=True))
         for example in worst["examples"]:
             image = id_of.get(example["file_name"], example["image_id"])
             example[f"{side}_ablated"] = said.get(image, "")

@@ -13,6 +13,7 @@ from raycap.workflows.regression.analysis.gates import choose_gates, refuse_unus
 from raycap.workflows.regression.analysis.measures import (
     Outcome,
     belonging_of,
+    files_of,
     measures_of,
     tells_truncation,
 )
@@ -41,5 +42,6 @@ def _foreseen(plan: Plan, record: Record) -> Outcome:
     for image, name in pairs:
         if Ablation.split(name).is_cue:
             cues[name][image] = ""
-    whole = dict.fromkeys(images, False) if tells_truncation(record) else {}
-    return Outcome(record, images, dict.fromkeys(images, "a"), whole, rows, cues)
+    files = files_of(plan.images.table)
+    whole = pd.Series(False, files.index if tells_truncation(record) else [])
+    return Outcome(record, files, images, dict.fromkeys(images, "a"), whole, rows, cues)

@@ -67,10 +67,9 @@ def compare_outcomes(
     for name, images in worsened.items():
         for image in images:
             gates_of[image].append(name)
-    changed_rows = [
-        _example(base, new, image) | {"gates": gates_of[image]}
-        for image in sorted({*reworded, *gates_of})
-    ]
+    changed_rows = _pairs_of(base, new, sorted({*reworded, *gates_of}))
+    for row in changed_rows:
+        row["gates"] = gates_of.get(row["image_id"], [])
     if lost:
         reasons.append(f"lost rows: {len(lost):,}, such as {' '.join(lost[0])}")
     health = check_health(new.health, base.health, gates)
@@ -87,8 +86,8 @@ def compare_outcomes(
             "paired": len(ids),
             "changed": len(reworded),
             "edited": len(shared) - len(ids),
-            "added": len(new.images.keys() - base.images.keys()),
-            "removed": len(base.images.keys() - new.images.keys()),
+            "added": len(new.files.index.difference(base.files.index)),
+            "removed": len(base.files.index.difference(new.files.index)),
         },
         "measures": results,
         "examples": _examples(base, new, reworded, pairs.get("cider")),
@@ -96,7 +95,7 @@ def compare_outcomes(
             {
                 "gate": name,
                 "count": len(its),
-                "examples": [_example(base, new, i) for i in its[:EXAMPLES]],
+                "examples": _pairs_of(base, new, its[:EXAMPLES]),
             }
             for name, its in worsened.items()
         ],
@@ -117,9 +116,12 @@ def _worsened(pair: Sequence[Measure], direction: str) -> list[str]:
     return base.images[moved[order][loss[order] > 1e-15]].tolist()
 
 
-def _example(base: Outcome, new: Outcome, image: str) -> dict[str, Any]:
-    captions = {"base": base.originals[image], "new": new.originals[image]}
-    return {"image_id": image, "file_name": new.images[image].file_name, **captions}
+def _pairs_of(base: Outcome, new: Outcome, images: Sequence[str]) -> list[dict[str, Any]]:
+    names = new.files["file_name"].reindex(images)
+    return [
+        {"image_id": i, "file_name": name, "base": base.originals[i], "new": new.originals[i]}
+        for i, name in zip(images, names, strict=True)
+    ]
 
 
 def _paired_measures(
@@ -180,6 +182,6 @@ def _examples(
         reworded, key=lambda i: (gains.get(i, 0), jaccard(base.originals[i], new.originals[i]))
     )
     return [
-        _example(base, new, image) | {"cider_change": number(gains.get(image))}
-        for image in worst[:EXAMPLES]
+        pair | {"cider_change": number(gains.get(pair["image_id"]))}
+        for pair in _pairs_of(base, new, worst[:EXAMPLES])
     ]

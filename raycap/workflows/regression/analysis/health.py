@@ -40,18 +40,23 @@ def tally_rows(shard: pa.Table) -> Counter[str]:
     return Counter(counts | {"variants": len(variants), "empty_variants": len(variants) - said})
 
 
+def wording(caption: str) -> str:
+    return " ".join(words(caption))
+
+
 def health_shares(originals: Sequence[str], tally: Counter[str]) -> dict[str, float]:
+    said = list(map(wording, originals))
     return {
-        "empty": sum(not words(caption) for caption in originals) / max(1, len(originals)),
+        "empty": said.count("") / max(1, len(said)),
         "empty_variants": tally["empty_variants"] / max(1, tally["variants"]),
-        "identical": identical_share(originals),
+        "identical": identical_share(said),
         "failed": tally["failed"] / max(1, tally["rows"]),
     }
 
 
-def identical_share(captions: Iterable[str]) -> float:
+def identical_share(wordings: Iterable[str]) -> float:
     """The images that repeat the commonest caption. Empty ones have a count of their own."""
-    counts = Counter(tuple(words(caption)) for caption in captions)
+    counts = Counter(wordings)
     most = max((count for caption, count in counts.items() if caption), default=0)
     return (most - 1) / counts.total() if most >= MIN_IDENTICAL else 0.0
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import nsmallest
 from itertools import pairwise
 from typing import Any
 
@@ -24,13 +25,18 @@ from raycap.metrics.ngrams import (
     bleu_of_sums,
 )
 from raycap.metrics.object_names import ObjectNames
-from raycap.runs.folder import RunFolder, by_image, captions_in, last_captions
+from raycap.runs.folder import MANIFEST_FILE, RunFolder, by_image, captions_in, last_captions
 from raycap.runs.record import Record
 from raycap.schema import NO_ABLATION, ImageRecord, metric_columns
 from raycap.seeding import digest
-from raycap.words import is_latin, words
+from raycap.words import is_latin
 from raycap.workflows.regression.analysis.belonging import MAX_IMAGES, belonging
-from raycap.workflows.regression.analysis.health import health_shares, identical_share, tally_rows
+from raycap.workflows.regression.analysis.health import (
+    health_shares,
+    identical_share,
+    tally_rows,
+    wording,
+)
 from raycap.workflows.study.analysis.effects import paired
 from raycap.workflows.study.analysis.hallucination import Reliance, Truth
 from raycap.workflows.study.analysis.language import by_cue, phrases_for, training_priors
@@ -42,6 +48,7 @@ from raycap.workflows.study.analysis.row_table import (
 )
 from raycap.workflows.study.analysis.written_words import word_pairs, writings
 
+FILES = ["image_id", "file_name", "file_size"]
 QUALITY, HEALTH, READING = "caption quality", "caption health", "reading"
 SENSITIVITY, HALLUCINATION, RELIANCE = "sensitivity", "hallucination", "prior reliance"
 
@@ -51,9 +58,12 @@ class Outcome:
     """What a run found, in as little memory as a comparison needs."""
 
     record: Record
+    files: pd.DataFrame
+    """Every image's `file_name` and `file_size`, by id."""
     images: Mapping[str, ImageRecord]
+    """The annotated ones."""
     originals: dict[str, str]
-    truncated: dict[str, bool]
+    truncated: pd.Series
     """Whether the original hit the token limit. Unknown for scored pairs."""
     rows: pd.DataFrame
     """The `ok` rows: image_id, ablation and the metrics."""
@@ -66,27 +76,33 @@ class Outcome:
 
     @classmethod
     def of(cls, folder: RunFolder) -> Outcome:
-        record, images = folder.stored_record(), folder.images(without=["instances", "boxes"])
-        found = cls(record, images, {}, {}, pd.DataFrame(), {})
-        tables, originals = [], []
+        record, cue_captions = folder.stored_record(), dict[str, dict[str, str]]()
+        tables, originals, cut, errors, tally = [], [], [], [], Counter[str]()
         for shard in study_shards(folder, record):
             originals.append(captions_in(shard))
-            if tells_truncation(record):
-                known = shard.filter(pc.field("original_truncated").is_valid())
-                found.truncated.update(_pairs(known, "image_id", "original_truncated"))
+            cut.append(shard.select(["image_id", "original_truncated"]).drop_null())
             ok = shard.filter((pc.field("status") == "ok") & (pc.field("ablation") != NO_ABLATION))
             numbers = as_numbers(ok, [*metric_columns(record["metrics"]), "area", "pixel_change"])
             numbers |= target_numbers(ok)
             tables.append(pa.table({n: ok[n] for n in ("image_id", "ablation", "group")} | numbers))
             cues = ok.filter(where_ablation(ok, lambda name: Ablation.split(name).is_cue))
             for row in cues.select(["ablation", "image_id", "ablated"]).to_pylist():
-                found.cue_captions.setdefault(row["ablation"], {})[row["image_id"]] = row["ablated"]
-            failed = shard.filter(pc.field("status") == "error")
-            found.errors += _pairs(failed, "image_id", "ablation")
-            found.tally += tally_rows(shard)
-        found.originals = by_image(last_captions(originals))
-        found.rows = pa.concat_tables(tables).to_pandas()
-        return found
+                cue_captions.setdefault(row["ablation"], {})[row["image_id"]] = row["ablated"]
+            errors += _pairs(shard.filter(pc.field("status") == "error"), "image_id", "ablation")
+            tally += tally_rows(shard)
+        truncated = pa.concat_tables(cut).to_pandas().drop_duplicates("image_id", keep="last")
+        truncated = truncated.set_index("image_id")["original_truncated"]
+        return cls(
+            record,
+            files_of(folder.read_table(MANIFEST_FILE, FILES)),
+            folder.images(without=["instances"], annotated=True),
+            by_image(last_captions(originals)),
+            truncated if tells_truncation(record) else truncated[:0],
+            pa.concat_tables(tables).to_pandas(),
+            cue_captions,
+            errors,
+            tally,
+        )
 
     @property
     def health(self) -> dict[str, float]:
@@ -100,9 +116,10 @@ class Outcome:
 
         return replace(
             self,
+            files=self.files.rename(index=new_id),
             images=keyed(self.images),
             originals=keyed(self.originals),
-            truncated=keyed(self.truncated),
+            truncated=self.truncated.rename(index=new_id),
             rows=self.rows.assign(image_id=self.rows["image_id"].map(new_id)),
             cue_captions={name: keyed(its) for name, its in self.cue_captions.items()},
             errors=[(new_id[image], ablation) for image, ablation in self.errors],
@@ -116,11 +133,15 @@ class Outcome:
             for name, captions in self.cue_captions.items()
         }
         originals = {image: self.originals[image] for image in ids}
-        return Outcome(self.record, self.images, originals, self.truncated, kept, cues)
+        return Outcome(self.record, self.files, self.images, originals, self.truncated, kept, cues)
 
     @property
     def row_index(self) -> pd.MultiIndex:
         return pd.MultiIndex.from_frame(self.rows[["image_id", "ablation"]])
+
+
+def files_of(manifest: pa.Table) -> pd.DataFrame:
+    return manifest.select(FILES).to_pandas().set_index("image_id")
 
 
 def tells_truncation(record: Record) -> bool:
@@ -182,13 +203,13 @@ def measures_of(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> dict[str,
 
 def belonging_of(outcome: Outcome, base: Outcome, seed: int) -> Measure:
     """Both have the same images."""
-    ids = sorted(base.originals, key=lambda image: digest(seed, "belonging", image))[:MAX_IMAGES]
+    ids = nsmallest(MAX_IMAGES, base.originals, key=lambda image: digest(seed, "belonging", image))
     captions, stand_ins = ([side.originals[image] for image in ids] for side in (outcome, base))
     return _mean("belonging", QUALITY, "higher", pd.Series(belonging(captions, stand_ins), ids))
 
 
 def _quality(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> Iterator[Measure]:
-    if ids := [image for image in outcome.originals if truth[image].references]:
+    if ids := [image for image in outcome.originals if image in truth and truth[image].references]:
         references = References([truth[image].references for image in ids])
         compared = Comparison(Sentences([outcome.originals[image] for image in ids]), references)
         if (frequencies := DocumentFrequencies.of(references)).tell_images_apart:
@@ -201,16 +222,15 @@ def _quality(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> Iterator[Mea
 
 
 def _health(outcome: Outcome) -> Iterator[Measure]:
-    said = pd.Series(outcome.originals, dtype=object).map(lambda text: tuple(words(text)))
-    uses = Counter(said)
-    empty = _mean("empty", HEALTH, "lower", said.map(len) == 0)
+    said = pd.Series(outcome.originals, dtype="str").map(wording)
+    empty = _mean("empty", HEALTH, "lower", said == "")
     yield replace(empty, counted=empty.value)
     # Pairs of like captions come and go by chance. Many images with one caption do not.
-    duplicate = _mean("duplicate", HEALTH, "lower", said.map(lambda caption: uses[caption] > 1))
-    yield replace(duplicate, counted=identical_share(outcome.originals.values()))
-    yield _mean("repetition", HEALTH, "lower", said.map(_repeated_bigrams))
-    yield _mean("truncated", HEALTH, "lower", pd.Series(outcome.truncated).reindex(said.index))
-    yield _mean("length", HEALTH, None, said.map(len))
+    duplicate = _mean("duplicate", HEALTH, "lower", said.duplicated(keep=False))
+    yield replace(duplicate, counted=identical_share(said))
+    yield _mean("repetition", HEALTH, "lower", said.map(lambda s: _repeated_bigrams(s.split())))
+    yield _mean("truncated", HEALTH, "lower", outcome.truncated.reindex(said.index))
+    yield _mean("length", HEALTH, None, said.map(lambda caption: len(caption.split())))
 
 
 def _repeated_bigrams(caption: Sequence[str]) -> float:

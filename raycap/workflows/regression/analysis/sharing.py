@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import compress
 
 import pandas as pd
 
@@ -15,19 +16,21 @@ from raycap.workflows.study.analysis.row_table import object_shape
 
 def with_ids_of(new: Outcome, base: Outcome) -> Outcome:
     """An export numbers its images afresh when some are added, so a file's name comes first."""
-    id_of = {image.file_name: i for i, image in new.images.items() if image.file_name}
-    named = {i: id_of[im.file_name] for i, im in base.images.items() if im.file_name in id_of}
-    taken = set(named.values())
-    if all(old == now for old, now in named.items()) or len(taken) < len(named):
+    names = new.files["file_name"]
+    id_of = pd.Series(names.index, names)[lambda ids: ~ids.index.duplicated(keep="last")]
+    named = base.files["file_name"].map(id_of.drop("", errors="ignore")).dropna()
+    if (named.index == named).all() or not named.is_unique:
         return base
-    return base.renamed({i: named.get(i, f"{i} of the base") for i in base.images})
+    return base.renamed({i: f"{i} of the base" for i in base.files.index} | named.to_dict())
 
 
 def shared_images(runs: Sequence[Outcome]) -> tuple[list[str], list[str]]:
     """Those that all have captioned, and those of them whose file is the same in all."""
-    shared = sorted(set.intersection(*(set(run.originals) for run in runs)))
-    sizes = ({run.images[image].file_size for run in runs} - {0} for image in shared)
-    return shared, [image for image, its in zip(shared, sizes, strict=True) if len(its) < 2]
+    first, *others = (run.originals for run in runs)
+    shared = sorted(image for image in first if all(image in other for other in others))
+    sizes = pd.concat([run.files["file_size"].reindex(shared) for run in runs], axis=1)
+    sizes = sizes.where(sizes > 0)  # imported pairs have none
+    return shared, list(compress(shared, ~(sizes.min(axis=1) < sizes.max(axis=1))))
 
 
 def on_shared_rows(runs: Sequence[Outcome], ids: Sequence[str]) -> list[Outcome]:
@@ -41,7 +44,9 @@ def on_shared_rows(runs: Sequence[Outcome], ids: Sequence[str]) -> list[Outcome]
 def shared_measures(sides: Sequence[Outcome]) -> dict[str, Sequence[Measure]]:
     """Of runs on their shared rows. Log-probabilities compare only within one model."""
     truth = {
-        i: reduce(_annotations, (side.images[i] for side in sides)) for i in sides[0].originals
+        image: reduce(_annotations, known)
+        for image in sides[0].originals
+        if (known := [side.images[image] for side in sides if image in side.images])
     }
     found = [measures_of(side, truth) for side in sides]
     revisions = {side.record.get("model", {}).get("revision") for side in sides}
