@@ -7,8 +7,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import raycap
+from raycap.spec import Gate
+from raycap.workflows.regression.analysis.gates import Change, judge
 from raycap.workflows.regression.report import ci
 from raycap.workflows.regression.report.verdict_table import CheckRow, Section
 from raycap.workflows.study.analysis.drift import has_drifted
@@ -176,3 +179,11 @@ def test_a_users_text_stays_text_in_a_pull_request():
     assert "<img>" in ElementTree.fromstring(ci.junit("x", sections)).find(".//failure").get(
         "message"
     )
+
+
+def test_a_noisy_gate_gets_most_of_the_allowance_for_false_alarms():
+    gates = [Gate(metric=name, tolerance=0.02, direction="higher") for name in ("noisy", "precise")]
+    changes = {"noisy": Change(10**6, 1, 1, 0.016), "precise": Change(10**6, 1, 1, 0.008)}
+    for found, level in zip(judge(gates, changes), (0.008, 0.002), strict=True):
+        errors = found["detectable"] / changes[found["metric"]].error
+        assert errors == pytest.approx(norm.isf(level) + 1.645, abs=1e-3)

@@ -83,13 +83,24 @@ def judge(
     gates: Sequence[Gate], changes: Mapping[str, Change], baselines: int = 1
 ) -> list[dict[str, Any]]:
     """`baselines` is the number of comparisons that the verdict rests on."""
-    chances = sum(
-        2 if gate.direction == "same" else 1
-        for gate in gates
+    needs = [_need(gate, changes[gate.metric]) for gate in gates]
+    total = sum(
+        need * (2 if gate.direction == "same" else 1)
+        for gate, need in zip(gates, needs, strict=True)
         if gate.tolerance < OUT_OF_REACH * (changes[gate.metric].error or 0)
     )
-    level = FALSE_ALARMS / (max(1, chances) * baselines)
-    return [gate.as_json() | _judged(gate, changes[gate.metric], level) for gate in gates]
+    levels = (FALSE_ALARMS * need / max(total, need) / baselines for need in needs)
+    return [
+        gate.as_json() | _judged(gate, changes[gate.metric], level)
+        for gate, level in zip(gates, levels, strict=True)
+    ]
+
+
+def _need(gate: Gate, change: Change) -> float:
+    """Its weight in the allowance for false alarms. A precise gate needs little of it."""
+    if not change.error or change.error >= gate.tolerance:
+        return 1
+    return max(change.error / gate.tolerance, 1 / OUT_OF_REACH) ** 2
 
 
 def _judged(gate: Gate, change: Change, level: float) -> dict[str, Any]:
