@@ -63,6 +63,7 @@ def figure_notes(summary: Summary) -> dict[str, str]:
         + wilson
         + shown(MAX_ROWS, len(overall)),
         "text_effects": intervals(effects, "bootstrap intervals")
+        + "Where few pairs differ in whether they changed, the interval is Bonett and Price's. "
         + shown(len(effects), len(summary["text_effects"])),
         "histograms": shown(panels, edits),
     }
