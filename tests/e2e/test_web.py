@@ -209,6 +209,9 @@ def phone(browser, guarded):
     expect(page.locator("#sign-in")).to_be_hidden()
     upload(page, photo(1, 400, 300))
     expect(page.locator("#boxes div")).to_have_count(7)
+    # The labels find their places only once the photo has its size.
+    expect(page.locator("#image")).to_have_js_property("naturalWidth", 400)
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     return page
 
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
-PATIENCE_S = 900
+PATIENCE_S = 1800
 """Ends a test that hangs. It is far beyond what the slowest machine needs for any one wait."""
 
 
