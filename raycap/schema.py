@@ -1,7 +1,7 @@
 """The records that raycap passes around, and the columns that it stores."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import MISSING, Field, dataclass, field, fields
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -179,10 +179,8 @@ def image_records(batch: pa.RecordBatch) -> list[ImageRecord]:
         if name in _LISTS and not len(column.flatten()):
             continue  # as most are, in a set with no annotations
         columns[name] = _instances(column) if name == "instances" else column.to_pylist()
-    images = [
-        ImageRecord(**dict(zip(columns, row, strict=True)))
-        for row in zip(*columns.values(), strict=True)
-    ]
+    whole = (columns.get(its.name) or _defaults(its, len(batch)) for its in fields(ImageRecord))
+    images = list(map(ImageRecord, *whole))
     for image in images:
         if image.sizes:
             image.sizes = [(width, height) for width, height in image.sizes]
@@ -195,6 +193,12 @@ def image_records(batch: pa.RecordBatch) -> list[ImageRecord]:
     return images
 
 
+def _defaults(its: Field[Any], count: int) -> list[Any]:
+    if its.default_factory is MISSING:
+        return [its.default] * count
+    return [its.default_factory() for _ in range(count)]
+
+
 def _instances(column: pa.ListArray) -> list[list[Instance]]:
     """Their points go straight to NumPy, since they are most of a manifest."""
 
@@ -203,10 +207,10 @@ def _instances(column: pa.ListArray) -> list[list[Instance]]:
         return [list(islice(waiting, count)) for count in lists.value_lengths().to_pylist()]
 
     found = column.flatten()
-    fields = dict(zip(found.type.names, found.flatten(), strict=True))
-    rings = (polygons := fields.pop("polygons")).flatten()
+    parts = dict(zip(found.type.names, found.flatten(), strict=True))
+    rings = (polygons := parts.pop("polygons")).flatten()
     points = np.split(rings.flatten().to_numpy().copy(), rings.value_lengths().to_numpy().cumsum())
-    lists = {name: field.to_pylist() for name, field in fields.items()}
+    lists = {name: part.to_pylist() for name, part in parts.items()}
     lists["polygons"] = grouped(points, polygons)
     rows = zip(*lists.values(), strict=True)
     return grouped((Instance(**dict(zip(lists, row, strict=True))) for row in rows), column)

@@ -16,7 +16,7 @@ def _array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()
 
 
-_JSON = json.JSONEncoder(sort_keys=True, default=_array_digest)
+_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=_array_digest)
 
 
 def generator(seed: int, *purpose: Any) -> np.random.Generator:

@@ -54,7 +54,7 @@ class Manifest:
 
 
 def build_manifest(spec: DatasetSpec) -> Manifest:
-    with _without_garbage_collection():
+    with without_garbage_collection():
         manifest = (joiner := _Joiner(spec)).manifest
     chosen, holds, lacks = (
         set(map(manifest.category, names)) for names in (spec.categories, spec.holds, spec.lacks)
@@ -87,8 +87,8 @@ def sample_images(spec: JobSpec, captions: str | None = None) -> Manifest:
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Parsing makes millions of objects and no cycles; looking for cycles doubles its time."""
+def without_garbage_collection() -> Iterator[None]:
+    """For work that makes millions of objects and no cycles, where looking doubles its time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -152,12 +152,15 @@ class _Joiner:
     def images_at(self, places: np.ndarray) -> ImageTable:
         chosen = self.files.take(places)
         self._turn_shares_into_pixels(chosen)
-        blank = ImageRecord("", "", exif=self._spec.exif or "")
-        records = (self.annotated.get(name, blank) for name in chosen.values("file_name"))
+        found = pc.index_in(chosen.table["file_name"], pa.array(self.annotated, pa.string()))
+        numbers, every = found.drop_null().to_pylist(), list(self.annotated.values())
+        # The images that no file annotates share one blank record.
+        records = [ImageRecord("", "", exif=self._spec.exif or ""), *(every[n] for n in numbers)]
+        is_annotated = np.array(found.is_valid())
         names = [name for name in MANIFEST.names if name not in chosen.table.column_names]
-        table, said = chosen.table, ImageTable.of(records, names).table
+        table, said = chosen.table, ImageTable.of(records, names).table.select(names)
         for name in names:
-            table = table.append_column(name, said[name])
+            table = table.append_column(name, said[name].take(is_annotated.cumsum() * is_annotated))
         return ImageTable(table)
 
     def _turn_shares_into_pixels(self, chosen: ImageTable) -> None:

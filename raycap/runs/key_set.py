@@ -20,6 +20,8 @@ class KeySet(MutableSet[str]):
         self.keys, self._order = keys, keys.argsort()
         self.held = np.ones(len(keys), bool)
         self._count = len(keys)
+        # Resuming asks about each shard several times in a row. Copies share this.
+        self._last_search = [keys[:0], self._order[:0]]
 
     @classmethod
     def of(cls, keys: Iterable[str]) -> KeySet:
@@ -34,8 +36,11 @@ class KeySet(MutableSet[str]):
         """In the array, held or not, and -1 for a stranger. A prefix finds one key that has it."""
         if not len(self.keys):
             return np.full(len(keys), -1)
-        after = self.keys.searchsorted(keys, sorter=self._order)
-        places = self._order[after.clip(max=len(self.keys) - 1)]
+        asked, places = self._last_search
+        if not np.array_equal(asked, keys):
+            after = self.keys.searchsorted(keys, sorter=self._order)
+            places = self._order[after.clip(max=len(self.keys) - 1)]
+            self._last_search[:] = keys.copy(), places
         found = self.keys[places].astype(keys.dtype) if as_prefixes else self.keys[places]
         return np.where(found == keys, places, -1)
 

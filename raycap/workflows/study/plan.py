@@ -21,7 +21,7 @@ from raycap.ablation.names import NOISE, Ablation
 from raycap.ablation.regions import REGIONS
 from raycap.ablation.scene import variant_keys
 from raycap.datasets.image_table import ImageTable
-from raycap.datasets.manifest import Manifest
+from raycap.datasets.manifest import Manifest, without_garbage_collection
 from raycap.errors import InputError
 from raycap.runs.key_set import KeySet, as_bytes
 from raycap.runs.keys import file_key
@@ -78,6 +78,7 @@ class PlannedRows:
 class Plan:
     """An image's rank is its place in the seeded order."""
 
+    @without_garbage_collection()
     def __init__(self, spec: RunSpec, manifest: Manifest, fingerprint: str) -> None:
         self.manifest, self.images = manifest, manifest.images
         self.ablations = resolve_ablations(spec, manifest)
@@ -102,8 +103,11 @@ class Plan:
 
     def ranks_of(self, keys: pa.ChunkedArray) -> np.ndarray:
         """Of the images whose original caption these rows have, and -1 for another image."""
-        prefixes = as_bytes(keys).astype(f"S{IMAGE_KEY_LENGTH}")
-        return self.rank_of(self.keys.places(prefixes, as_prefixes=True))
+        places = self.keys.places(wanted := as_bytes(keys))
+        if (strangers := places < 0).any():
+            prefixes = wanted[strangers].astype(f"S{IMAGE_KEY_LENGTH}")
+            places[strangers] = self.keys.places(prefixes, as_prefixes=True)
+        return self.rank_of(places)
 
     def places_of(self, ranks: np.ndarray) -> np.ndarray:
         """Of all rows of these images."""
