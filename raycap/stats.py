@@ -1,7 +1,7 @@
 """Estimates with 95% intervals. The unit of sampling is always the image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -112,15 +112,19 @@ def share(count: int, total: int) -> dict[str, Any]:
     return {"count": int(count), "n": int(total), "rate": number(rate), **bounds}
 
 
+def _resampler(images: int, random: np.random.Generator) -> Callable[[Any], np.ndarray]:
+    units, bundles = min(images, BUNDLES), None
+    if images > units:
+        places = random.permutation(images) % units, np.arange(images + 1)
+        bundles = sparse.csc_array((np.ones(images), *places), (units, images))
+    drawn = random.integers(units, size=(RESAMPLES, units)) + units * np.arange(RESAMPLES)[:, None]
+    times = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+    return lambda values: times @ (values if bundles is None else bundles @ values)
+
+
 def resampled_sums(values: Any, random: np.random.Generator) -> np.ndarray:
     """[images, columns], dense or sparse -> each column's sum in each resample of the images."""
-    images = values.shape[0]
-    units = min(images, BUNDLES)
-    if images > units:
-        places = random.permutation(images) % units, np.arange(images)
-        values = sparse.csr_array((np.ones(images), places)) @ values
-    drawn = random.integers(units, size=(RESAMPLES, units)) + units * np.arange(RESAMPLES)[:, None]
-    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape) @ values
+    return _resampler(values.shape[0], random)(values)
 
 
 def percentile_interval(resampled: np.ndarray, n: int) -> tuple[float | None, float | None]:
@@ -142,23 +146,18 @@ def pooled_share_interval(resampled: np.ndarray, n: int) -> tuple[float | None, 
     return low, high
 
 
-def bootstrap_means(values: np.ndarray, random: np.random.Generator) -> list[Estimate]:
-    """The mean of each column of [images, columns], passing over NaN."""
-    present = np.isfinite(values)
-    both = np.zeros((len(values), 2, values.shape[1]))
-    np.copyto(both[:, 0], values, where=present)
-    both[:, 1] = present
-    sums, counts = np.hsplit(
-        resampled_sums(both.reshape(len(both), 2 * values.shape[1]), random), 2
-    )
-    estimates = []
-    with np.errstate(invalid="ignore"):
-        for column, resampled in enumerate((sums / counts).T):
-            found = values[present[:, column], column]
-            mean = float(found.mean()) if len(found) else None
-            estimates.append(
-                Estimate(len(found), mean, *percentile_interval(resampled, len(found)))
-            )
+def bootstrap_means(columns: Iterable[np.ndarray], random: np.random.Generator) -> list[Estimate]:
+    """The mean of each, passing over NaN. Each has a number for every image."""
+    sums_of, estimates = None, []
+    for column in columns:
+        sums_of = sums_of or _resampler(len(column), random)
+        found = column[present := np.isfinite(column)]
+        sums, counts = sums_of(np.c_[np.where(present, column, 0), present]).T
+        with np.errstate(invalid="ignore"):
+            interval = percentile_interval(sums / counts, len(found))
+        estimates.append(
+            Estimate(len(found), float(found.mean()) if len(found) else None, *interval)
+        )
     return estimates
 
 

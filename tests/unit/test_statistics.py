@@ -58,7 +58,7 @@ def test_bootstrap_intervals_cover_93_to_97_percent(n, rounds):
     random, covered = np.random.default_rng(n), 0
     for _ in range(rounds):
         one, other = jaccards(random, np.full(n, 0.5)), jaccards(random, np.full(n, 0.3))
-        means = intervals.bootstrap_means(np.column_stack([one, one - other]), random)
+        means = intervals.bootstrap_means([one, one - other], random)
         covered += np.array(
             [m.low <= truth <= m.high for m, truth in zip(means, (0.7, -0.12), strict=True)]
         )

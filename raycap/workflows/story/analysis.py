@@ -79,7 +79,7 @@ def _means(
         cells[tuple(row[column] for column in by)].append(n)
     found = []
     for labels, its in cells.items():
-        means = bootstrap_means(values[its], generator(seed, "story", labels))
+        means = bootstrap_means(values[its].T, generator(seed, "story", labels))
         scores = {name: mean.as_dict() for name, mean in zip(names, means, strict=True)}
         found.append({**dict(zip(by, labels, strict=True)), "sequences": len(its), **scores})
     return found

@@ -1,6 +1,6 @@
 """Each metric by group and ablation, the noise floor, and how far the metrics agree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -30,41 +30,47 @@ def by_group(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def describe(rows: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     metrics, cells = metrics_in(rows), []
-    rows = rows[["group", "ablation", "area", "truncated", "identical", *metrics]]
-    for group, in_group in by_group(rows):
+    labels = rows[["group", "ablation"]].reset_index(drop=True)
+    for group, in_group in by_group(labels):
         for ablation, cell in in_group.groupby("ablation", observed=True):
-            random = generator(seed, "bootstrap", group, ablation)
-            described = {}
-            for metric, mean in zip(
-                metrics, bootstrap_means(cell[metrics].to_numpy(), random), strict=True
-            ):
-                if mean.n:
-                    values = cell[metric].dropna()
-                    low, high = mean.low, mean.high
-                    if metric == "changed" and min(values.sum(), mean.n - values.sum()) < 10:
-                        low, high = map(float, wilson(values.sum(), mean.n))  # too few to resample
-                    described[metric] = {
-                        "n": mean.n,
-                        "mean": mean.value,
-                        "low": low,
-                        "high": high,
-                        "median": number(values.median()),
-                        "std": number(values.std()),
-                        "quartiles": values.quantile([0.25, 0.75]).tolist(),
-                        "unchanged": number(1 - cell["changed"][values.index].mean()),
-                    }
-            cells.append(
-                {
-                    "group": group,
-                    "ablation": ablation,
-                    "n": len(cell),
-                    "area": number(cell["area"].mean()),
-                    "truncated": int(cell["truncated"].sum()),
-                    "identical": int(cell["identical"].sum()),
-                    "metrics": described,
-                }
-            )
+            described = _cell(rows, cell.index, metrics, (seed, "bootstrap", group, ablation))
+            cells.append({"group": group, "ablation": ablation} | described)
     return cells
+
+
+def _cell(
+    rows: pd.DataFrame, places: pd.Index, metrics: Sequence[str], draw: tuple[Any, ...]
+) -> dict[str, Any]:
+    """A column at a time, since the cell may hold most of the run."""
+
+    def column(name: str) -> pd.Series:
+        return pd.Series(rows[name].to_numpy()[places], copy=False)
+
+    changed, described = column("changed"), {}
+    means = bootstrap_means((column(m).to_numpy() for m in metrics), generator(*draw))
+    for metric, mean in zip(metrics, means, strict=True):
+        if not mean.n:
+            continue
+        values, low, high = column(metric).dropna(), mean.low, mean.high
+        if metric == "changed" and min(values.sum(), mean.n - values.sum()) < 10:
+            low, high = map(float, wilson(values.sum(), mean.n))  # too few to resample
+        described[metric] = {
+            "n": mean.n,
+            "mean": mean.value,
+            "low": low,
+            "high": high,
+            "median": number(values.median()),
+            "std": number(values.std()),
+            "quartiles": values.quantile([0.25, 0.75]).tolist(),
+            "unchanged": number(1 - changed.iloc[values.index].mean()),
+        }
+    return {
+        "n": len(places),
+        "area": number(column("area").mean()),
+        "truncated": int(column("truncated").sum()),
+        "identical": int(column("identical").sum()),
+        "metrics": described,
+    }
 
 
 def histograms(rows: pd.DataFrame) -> dict[str, Any]:
@@ -103,31 +109,40 @@ def jaccard_floor(rows: pd.DataFrame) -> float | None:
 
 def agreement(rows: pd.DataFrame) -> dict[str, Any]:
     """On changed pairs only: every metric agrees about the others, which would inflate this."""
-    changed = rows.loc[rows["changed"] > 0, metrics_in(rows)]
-    metrics = [m for m in metrics_in(changed) if m != "changed" and changed[m].std() > 0]
-    amounts = pd.DataFrame({metric: disturbance(changed, metric) for metric in metrics})
-    z = (amounts - amounts.mean()) / amounts.std()
+    is_changed = (rows["changed"] > 0).to_numpy()
+
+    def z_scores(metric: str) -> pd.Series:
+        amounts = pd.Series(disturbance(rows, metric).to_numpy()[is_changed], copy=False)
+        return (amounts - amounts.mean()) / amounts.std()
+
+    metrics = [m for m in metrics_in(rows) if m != "changed" and rows[m][is_changed].std() > 0]
     pairs = []
     for first, second in combinations(metrics, 2):
-        both = z[[first, second]].dropna()
-        gap = both[first] - both[second]
+        one, other = z_scores(first), z_scores(second)
+        gap = (one - other).dropna()
+        if len(gap) < len(one):
+            one, other = one.iloc[gap.index], other.iloc[gap.index]
         pairs.append(
             {
                 "metrics": [first, second],
-                "n": len(both),
-                "pearson": number(both.corr().to_numpy()[0, 1]),
-                "spearman": number(both.rank().corr().to_numpy()[0, 1]),
+                "n": len(gap),
+                "pearson": _correlation(one, other),
+                "spearman": _correlation(one.rank(), other.rank()),
                 "mean_absolute_z_difference": number(gap.abs().mean()),
                 "z_difference_histogram": _histogram(gap),
             }
         )
     return {
-        "n": len(changed),
+        "n": int(is_changed.sum()),
         "reversed": [metric for metric in metrics if metric in PERFECT],
         "z_edges": Z_EDGES.tolist(),
-        "z_histograms": {metric: _histogram(z[metric].dropna()) for metric in metrics},
+        "z_histograms": {metric: _histogram(z_scores(metric).dropna()) for metric in metrics},
         "pairs": pairs,
     }
+
+
+def _correlation(one: pd.Series, other: pd.Series) -> float | None:
+    return number(one.corr(other)) if one.std() > 0 and other.std() > 0 else None
 
 
 def _histogram(z: pd.Series) -> list[int]:

@@ -44,7 +44,7 @@ def text_effects(
         follows_text = needs_of(ablation) == "text"
         for by, subset, some in _subsets(pairs, legibility if follows_text else {}):
             random = generator(seed, "effect", ablation, by, subset)
-            means = bootstrap_means(some[metrics].to_numpy(), random)
+            means = bootstrap_means(some[metrics].to_numpy().T, random)
             if "changed" in metrics and some["changed"].abs().sum() < MIN_IMAGES <= len(some):
                 # Too few pairs differ to resample, and with none the interval would have no width.
                 changed = paired_shares(some["changed"].dropna().to_numpy())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ from raycap.schema import FOR_RESUMING, NO_ABLATION, metric_columns
 from raycap.words import is_latin
 
 ALL_GROUPS = "all"
+KEY = ["image_id", "ablation"]
 LABELS = ["image_id", "group", "ablation", "status"]
 NUMBERS = ["area", "truncated", "identical", "outside_boxes", "pixel_change", "edge_density"]
 OF_TARGETS = ["mentioned", "target_lift", "believed", "said_before"]
@@ -28,13 +29,15 @@ NOT_METRICS = {*LABELS, *NUMBERS, *OF_TARGETS, "original", "is_turned"}
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
 PERFECT = {name: metric.perfect for name, metric in METRICS.parts.items() if metric.perfect}
 EXAMPLES = 5
+# pandas before 3 would make an object of each string.
+TEXT = pd.StringDtype("pyarrow", np.nan)
 FROM_BOXES = " (boxes)"
 
 
 @dataclass
 class RowTable:
     rows: pd.DataFrame
-    """LABELS as categories and NUMBERS and metrics as floats, sorted by image and ablation."""
+    """LABELS as categories and NUMBERS and metrics as floats, as `in_order` sorts them."""
     problems: list[dict[str, object]]
     """Errors and skips, counted by ablation and reason."""
 
@@ -54,7 +57,7 @@ class RowTable:
             return narrowed(shard, record)
 
         rows = in_order(map(noted, study_shards(folder, record)))
-        folder.refuse_repeats(len(rows), int((~rows.duplicated(["image_id", "ablation"])).sum()))
+        folder.refuse_repeats(len(rows), int((~rows.duplicated(KEY)).sum()))
         problems: list[dict[str, object]] = [
             dict(zip(("status", "ablation", "reason"), kind, strict=True))
             | {"rows": count, "examples": examples[kind]}
@@ -73,16 +76,33 @@ def narrowed(shard: pa.Table, record: Record) -> pa.Table:
 
 
 def in_order(tables: Iterable[pa.Table]) -> pd.DataFrame:
-    """So that no figure depends on the order in which rows arrived."""
+    """By image and ablation, so that no figure depends on the order in which rows arrived.
+
+    Those with a captioned variant come first, so that `ok_rows` needs no copy.
+    """
+    return as_frame(map(_marked, tables), first=["is_other"], categories=LABELS)
+
+
+def _marked(table: pa.Table) -> pa.Table:
+    is_other = pc.or_(pc.not_equal(table["status"], "ok"), pc.equal(table["ablation"], NO_ABLATION))
+    return table.append_column("is_other", is_other)
+
+
+def as_frame(
+    tables: Iterable[pa.Table], first: Sequence[str] = (), categories: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Sorted by the columns in `first`, which are then left out, and by image and ablation."""
     table = pa.concat_tables(tables)
-    order = pc.sort_indices(table, [("image_id", "ascending"), ("ablation", "ascending")])
-    columns = {}
+    order = pc.sort_indices(table, [(name, "ascending") for name in (*first, *KEY)])
+    table, columns = table.drop_columns(first), {}
     for name in table.column_names:  # one at a time, so that the rows are never held twice
         column, table = table[name], table.drop_columns(name)
-        if column.null_count == len(column) and name not in LABELS:
-            columns[name] = np.broadcast_to(np.nan, len(order))
-        elif name in LABELS:
+        if name in categories:
             columns[name] = _as_categories(column.take(order))
+        elif name in LABELS:
+            columns[name] = pd.array(column.take(order), TEXT)
+        elif column.null_count == len(column):
+            columns[name] = np.broadcast_to(np.nan, len(order))
         else:
             columns[name] = column.to_numpy()[order]
         pa.default_memory_pool().release_unused()
@@ -96,7 +116,8 @@ def _as_categories(labels: pa.ChunkedArray) -> pd.Categorical:
 
 
 def ok_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[(rows["status"] == "ok") & (rows["ablation"] != NO_ABLATION)]
+    """Of rows that are `in_order`."""
+    return rows.iloc[: ((rows["status"] == "ok") & (rows["ablation"] != NO_ABLATION)).sum()]
 
 
 def study_shards(folder: RunFolder, record: Record) -> Iterator[pa.Table]:

@@ -37,9 +37,10 @@ from raycap.workflows.study.analysis.written_words import written_words
 
 
 def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
+    images = folder.images(without=["instances"], annotated=True)
+    language = study_language(folder, record, images)  # first, so that its captions are let go
     table = RowTable.of(folder, record)
     rows, ok = table.rows, ok_rows(table.rows)
-    images = folder.images(without=["instances"], annotated=True)
     legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
     seed = record["spec"]["seed"]
     floor = noise_floor(ok)
@@ -49,7 +50,6 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
         name = "text: boxes outside their image"
         problems[name] = problems.get(name, 0) + outside
     originals = ok.groupby("image_id", observed=True)["original"].nunique()
-    language = study_language(folder, record, images)
     if too_long := language.pop("too_long_for_priors"):
         problems[TOO_LONG] = too_long
     stops, by = (
@@ -58,7 +58,9 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     )
     # Imported pairs may hold anyone's scores, so they are judged by their words alone.
     judged = ok if "model" in record else ok.assign(**dict.fromkeys(FROM_CAPTIONER, np.nan))
-    answers = final_verdicts(judged, stops, pd.Index(folder.image_ids().to_pandas()))
+    answers = final_verdicts(
+        judged, stops, pd.Index(folder.image_ids().to_pandas()) if stops else pd.Index([])
+    )
     if language["prior_reliance"]:
         answers.append(reliance_verdict(language["prior_reliance"]))
     turned = map(images.get, rows["image_id"][rows["is_turned"]].unique())

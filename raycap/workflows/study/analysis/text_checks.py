@@ -78,7 +78,7 @@ def words_in_prompt(
     for group, some in by_group(rows):
         before, after, lost = some[["original", "ablated", "cider_diff"]].to_numpy(float).T
         random = generator(seed, "prompt", group)
-        cider, mentions = bootstrap_means(np.c_[-lost, after - before], random)
+        cider, mentions = bootstrap_means([-lost, after - before], random)
         found.append(
             {
                 "group": group,
