@@ -246,18 +246,19 @@ class RunFolder:
         return {image.image_id: image for image in self.each_image(**which)}
 
 
-def captions_in(shard: pa.Table, ablation: str | None = None) -> pa.Table:
+def captions_in(shard: pa.Table, ablation: str | None = None, also: Sequence[str] = ()) -> pa.Table:
+    """With the columns in `also`."""
     column = "ablated" if ablation else "original"
     wanted = pc.field(column).is_valid() & (pc.field("status") != "error")
     if ablation:
         wanted &= (pc.field("ablation") == ablation) & (pc.field("status") == "ok")
-    rows = shard.filter(wanted).select(["image_id", column])
-    return last_captions([rows.rename_columns(CAPTIONS.names)])
+    rows = shard.filter(wanted).select(["image_id", column, *also])
+    return last_captions([rows.rename_columns({column: "caption"})])
 
 
 def last_captions(tables: Sequence[pa.Table]) -> pa.Table:
     """One for each image, sorted by id."""
-    rows = pa.concat_tables([CAPTIONS.empty_table(), *tables])
+    rows = pa.concat_tables(tables or [CAPTIONS.empty_table()])
     order = pc.sort_indices(rows["image_id"])
     ids = rows["image_id"].take(order)
     is_last = np.ones(len(ids), bool)

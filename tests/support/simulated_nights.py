@@ -15,7 +15,8 @@ import pandas as pd
 from raycap.metrics.object_names import SYNONYMS, ObjectNames
 from raycap.schema import ImageRecord
 from raycap.workflows.regression.analysis.comparison import compare_outcomes
-from raycap.workflows.regression.analysis.measures import Outcome, measures_of
+from raycap.workflows.regression.analysis.measures import measures_of
+from raycap.workflows.regression.analysis.outcome import Outcome
 from raycap.workflows.study.options import RunSpec
 from tests.support.loopback import REPOSITORY
 
@@ -53,24 +54,24 @@ class World:
         record = {"spec": {"seed": 0}, "categories": list(SYNONYMS)}
         images = {image_id: self.images[image_id] for image_id in ids}
         files = pd.DataFrame({"file_name": [f"{i}.jpg" for i in ids], "file_size": 0}, ids)
-        return Outcome(record, files, images, captions, pd.Series(False, ids), rows, {})
+        originals = pd.DataFrame({"caption": captions, "truncated": 0.0})
+        return Outcome(record, files, images, originals, rows, {})
 
     def worsened(self, night, metric, loss):
         """Each image is spoilt by chance, so that the loss is the expected one."""
-        ids = list(night.originals)
+        ids, said = list(night.ids), night.originals["caption"]
         if "@" in metric:
             night.rows["jaccard"] -= loss
             return night
         spoilt = {
-            "cider": dict(zip(ids, np.roll(list(night.originals.values()), 1), strict=True)),
-            "chair_sentence": {i: f"{night.originals[i]} toaster" for i in ids},
-            "duplicate": {i: self.said[ids[n % 50]][4] for n, i in enumerate(ids)},
+            "cider": np.roll(list(said), 1),
+            "chair_sentence": said + " toaster",
+            "duplicate": [self.said[ids[n % 50]][4] for n in range(len(ids))],
         }[metric]
-        whole = replace(night, originals=spoilt)
+        whole = replace(night, originals=night.originals.assign(caption=spoilt))
         good, bad = (measures_of(side, night.images)[metric].value for side in (night, whole))
         chosen = self.random.random(len(ids)) < loss / abs(good - bad)
-        night.originals |= {i: spoilt[i] for i, is_hit in zip(ids, chosen, strict=True) if is_hit}
-        return night
+        return replace(night, originals=night.originals.assign(caption=said.mask(chosen, spoilt)))
 
 
 def verdict(baselines, night, gates):
@@ -89,7 +90,7 @@ def false_alarms(world, size, gates, nights=NIGHTS):
         new = [image_id for image_id in world.sample(size) if image_id not in kept][:turnover]
         ids = world.random.permutation(ids).tolist()[turnover:] + new
         night = world.night(ids)
-        if len(anchor.originals.keys() & set(ids)) < size / 4:
+        if len(set(anchor.ids) & set(ids)) < size / 4:
             anchor = good  # as a user would with --accept
         names = verdict([good] if good is anchor else [good, anchor], night, gates)
         tripped.update([*names, "nights"] if names else [])

@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from raycap import storage
 from raycap.ablation.catalog import hides_the_subject
 from raycap.errors import InputError
 from raycap.options import takes
 from raycap.report.wording import short_names
-from raycap.runs.folder import RunFolder, json_bytes
+from raycap.runs.folder import RunFolder, by_image, json_bytes
 from raycap.spec import Gate
 from raycap.storage.outputs import is_our_json, is_our_page, refuse_foreign
 from raycap.workflows.regression.analysis.comparison import CHANGED_ROWS, compare_outcomes
 from raycap.workflows.regression.analysis.many import compare_many
-from raycap.workflows.regression.analysis.measures import Outcome
+from raycap.workflows.regression.analysis.outcome import Outcome
 from raycap.workflows.regression.options import CompareSpec
 from raycap.workflows.regression.report import changed_file, ci, many
 from raycap.workflows.regression.report.comparison import comparison_page
@@ -50,10 +53,10 @@ def compare(spec: CompareSpec) -> Compared:
     refuse_foreign(folder, IS_OURS | many.IS_OURS)
     outcomes = outcomes_of(runs)
     found, base = table_of(runs, outcomes), next(iter(outcomes.values()))
-    gated, changed = {}, []
+    gated, changed = {}, {}
     for name, outcome in list(outcomes.items())[1:]:
         against = compare_outcomes(base, outcome, spec.gates, len(runs) - 1)
-        changed += [row | {"run": name} for row in against[CHANGED_ROWS]]
+        changed[name] = against.pop(CHANGED_ROWS)
         if spec.gates:  # several models are no before and after, so none applies unasked
             gated[name] = against
     reasons = [f"{name}: {reason}" for name, its in gated.items() for reason in its["reasons"]]
@@ -93,7 +96,7 @@ def compare_runs(
     found = compare_outcomes(outcomes["base"], outcomes["new"], gates, baselines)
     for side, run in runs.items():
         found[side] = {"location": run.location, "model": outcomes[side].record.get("model")}
-    changed = [row | {"run": names[1]} for row in found.pop(CHANGED_ROWS)]
+    changed = {names[1]: found.pop(CHANGED_ROWS)}
     for worst in found["worst"]:
         _add_ablated(worst, runs, outcomes)
     sections, subject = [comparison_section(found)], f"{names[1]} against {names[0]}"
@@ -123,10 +126,11 @@ def _add_ablated(
         return
     worst["ablation"] = ablation
     for side, run in runs.items():
-        said = run.captions(ablation.removesuffix(FROM_BOXES))
         names = outcomes[side].files["file_name"]
         names = names[names.isin([e["file_name"] for e in worst["examples"] if e["file_name"]])]
         id_of = dict(zip(names, names.index, strict=True))
-        for example in worst["examples"]:
-            image = id_of.get(example["file_name"], example["image_id"])
+        ids = [id_of.get(e["file_name"], e["image_id"]) for e in worst["examples"]]
+        captions = run.caption_table(ablation.removesuffix(FROM_BOXES))
+        said = by_image(captions.filter(pc.field("image_id").isin(pa.array(ids, pa.string()))))
+        for example, image in zip(worst["examples"], ids, strict=True):
             example[f"{side}_ablated"] = said.get(image, "")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from raycap.ablation.names import Ablation
@@ -10,13 +11,8 @@ from raycap.metrics.scoring import METRICS
 from raycap.runs.record import Record
 from raycap.spec import Gate
 from raycap.workflows.regression.analysis.gates import choose_gates, refuse_unusable
-from raycap.workflows.regression.analysis.measures import (
-    Outcome,
-    belonging_of,
-    files_of,
-    measures_of,
-    tells_truncation,
-)
+from raycap.workflows.regression.analysis.measures import belonging_of, measures_of
+from raycap.workflows.regression.analysis.outcome import FILES, Outcome, by_id, tells_truncation
 from raycap.workflows.study.analysis.row_table import OF_TARGETS
 from raycap.workflows.study.plan import Plan
 
@@ -26,7 +22,7 @@ def check_gates(gates: Sequence[Gate] | None, plan: Plan, record: Record) -> Non
     if gates:
         outcome = _foreseen(plan, record)
         measures = measures_of(outcome, outcome.images)
-        measures["belonging"] = belonging_of(outcome, outcome, 0)
+        measures["belonging"] = next(belonging_of([outcome], 0))
         refuse_unusable(gates, choose_gates(gates, measures)[1])
 
 
@@ -42,6 +38,6 @@ def _foreseen(plan: Plan, record: Record) -> Outcome:
     for image, name in pairs:
         if Ablation.split(name).is_cue:
             cues[name][image] = ""
-    files = files_of(plan.images.table)
-    whole = pd.Series(False, files.index if tells_truncation(record) else [])
-    return Outcome(record, files, images, dict.fromkeys(images, "a"), whole, rows, cues)
+    files = by_id(plan.images.table.select(FILES))
+    said = {"caption": "a", "truncated": 0.0 if tells_truncation(record) else np.nan}
+    return Outcome(record, files, images, pd.DataFrame(said, files.index), rows, cues)

@@ -24,7 +24,8 @@ from raycap.spec import WEBHOOK_VARIABLE, Gate
 from raycap.stats import number
 from raycap.storage.outputs import refuse_foreign
 from raycap.workflows.regression.analysis.health import check_health
-from raycap.workflows.regression.analysis.measures import Outcome, measures_of
+from raycap.workflows.regression.analysis.measures import measures_of
+from raycap.workflows.regression.analysis.outcome import Outcome
 from raycap.workflows.regression.api import compare_runs
 from raycap.workflows.regression.gate_precheck import check_gates
 from raycap.workflows.regression.history import GOOD, TREND, History, Night

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from heapq import nsmallest
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from raycap.errors import InputError
@@ -15,17 +17,15 @@ from raycap.spec import Gate
 from raycap.stats import MIN_IMAGES, number, percentile_interval, resampled_sums
 from raycap.workflows.regression.analysis.gates import Change, choose_gates, judge, refuse_unusable
 from raycap.workflows.regression.analysis.health import check_health
-from raycap.workflows.regression.analysis.measures import (
-    Measure,
-    Outcome,
-    belonging_of,
-)
+from raycap.workflows.regression.analysis.measures import Measure, belonging_of
+from raycap.workflows.regression.analysis.outcome import Outcome, at, places_of, texts_of
 from raycap.workflows.regression.analysis.sharing import (
     on_shared_rows,
     shared_images,
     shared_measures,
     with_ids_of,
 )
+from raycap.workflows.study.analysis.row_table import TEXT
 
 EXAMPLES = 24
 CHANGED_ROWS = "changed_rows"
@@ -41,20 +41,20 @@ def compare_outcomes(
     base = with_ids_of(new, base)
     shared, ids = shared_images([base, new])
     lost = _lost_rows(base, new)
-    if not (ids or lost):
-        example = " and ".join(next(iter(side.originals), "none") for side in (base, new))
-        cause = "their files differ" if shared else f"such as {example}"
+    if ids.empty and not lost:
+        example = " and ".join(next(iter(side.ids), "none") for side in (base, new))
+        cause = "their files differ" if len(shared) else f"such as {example}"
         raise InputError(f"the two runs have no image in common ({cause})")
     seed = new.record["spec"]["seed"]
-    pairs, left_out = _paired_measures(base, new, ids, gates, seed) if ids else ({}, ())
+    pairs, left_out = _paired_measures(base, new, ids, gates, seed) if len(ids) else ({}, ())
     usable, unusable = choose_gates(gates, {name: pair[1] for name, pair in pairs.items()})
     if not lost:  # or else the loss is the cause, and the finding
         refuse_unusable(gates, unusable)
 
-    reworded = [image for image in ids if changed(base.originals[image], new.originals[image])]
+    reworded = _reworded(base, new, ids)
     results, changes = [], {}
     for name, pair in pairs.items():
-        result, changes[name] = _difference(pair[0], pair[1], seed, same_captions=not reworded)
+        result, changes[name] = _difference(pair[0], pair[1], seed, same_captions=reworded.empty)
         results.append(result)
     judged = judge(usable, changes, baselines)
     reasons = [gate["reason"] for gate in judged if gate["tripped"]]
@@ -67,9 +67,10 @@ def compare_outcomes(
     for name, images in worsened.items():
         for image in images:
             gates_of[image].append(name)
-    changed_rows = _pairs_of(base, new, sorted({*reworded, *gates_of}))
-    for row in changed_rows:
-        row["gates"] = gates_of.get(row["image_id"], [])
+    unchanged = pd.Index(gates_of, TEXT)
+    changed_ids = reworded.append(unchanged[places_of(unchanged, reworded) < 0]).sort_values()
+    changed_rows = _pairs_of(base, new, changed_ids)
+    changed_rows["gates"] = [gates_of.get(image, ()) for image in changed_ids]
     if lost:
         reasons.append(f"lost rows: {len(lost):,}, such as {' '.join(lost[0])}")
     health = check_health(new.health, base.health, gates)
@@ -86,8 +87,8 @@ def compare_outcomes(
             "paired": len(ids),
             "changed": len(reworded),
             "edited": len(shared) - len(ids),
-            "added": len(new.files.index.difference(base.files.index)),
-            "removed": len(base.files.index.difference(new.files.index)),
+            "added": int((places_of(new.files.index, base.files.index) < 0).sum()),
+            "removed": int((places_of(base.files.index, new.files.index) < 0).sum()),
         },
         "measures": results,
         "examples": _examples(base, new, reworded, pairs.get("cider")),
@@ -95,7 +96,7 @@ def compare_outcomes(
             {
                 "gate": name,
                 "count": len(its),
-                "examples": _pairs_of(base, new, its[:EXAMPLES]),
+                "examples": _pairs_of(base, new, pd.Index(its[:EXAMPLES], TEXT)).to_dict("records"),
             }
             for name, its in worsened.items()
         ],
@@ -116,16 +117,25 @@ def _worsened(pair: Sequence[Measure], direction: str) -> list[str]:
     return base.images[moved[order][loss[order] > 1e-15]].tolist()
 
 
-def _pairs_of(base: Outcome, new: Outcome, images: Sequence[str]) -> list[dict[str, Any]]:
-    names = new.files["file_name"].reindex(images)
-    return [
-        {"image_id": i, "file_name": name, "base": base.originals[i], "new": new.originals[i]}
-        for i, name in zip(images, names, strict=True)
+def _reworded(base: Outcome, new: Outcome, ids: pd.Index) -> pd.Index:
+    before, after = (at(side.originals["caption"], ids) for side in (base, new))
+    differ = before.array != after.array
+    return ids[differ][
+        np.fromiter(map(changed, texts_of(before[differ]), texts_of(after[differ])), bool)
     ]
 
 
+def _pairs_of(base: Outcome, new: Outcome, ids: pd.Index) -> pd.DataFrame:
+    columns = {
+        "file_name": new.files["file_name"],
+        "base": base.originals["caption"],
+        "new": new.originals["caption"],
+    }
+    return pd.DataFrame({"image_id": ids} | {n: at(its, ids).array for n, its in columns.items()})
+
+
 def _paired_measures(
-    base: Outcome, new: Outcome, ids: Sequence[str], gates: Sequence[Gate] | None, seed: int
+    base: Outcome, new: Outcome, ids: pd.Index, gates: Sequence[Gate] | None, seed: int
 ) -> tuple[dict[str, Sequence[Measure]], tuple[str, ...]]:
     """Also the default gates that are not needed."""
     pairs = shared_measures(sides := on_shared_rows([base, new], ids))
@@ -135,8 +145,9 @@ def _paired_measures(
     is_wanted = any(gate.metric == "belonging" for gate in gates) if gates else not has_references
     if not is_wanted:
         return pairs, ("belonging",)
-    if (own := belonging_of(sides[0], sides[0], seed)).value >= MIN_BELONGING:
-        pairs["belonging"] = own, belonging_of(sides[1], sides[0], seed)
+    found = belonging_of(sides, seed)
+    if (own := next(found)).value >= MIN_BELONGING:
+        pairs["belonging"] = own, next(found)
     return pairs, ()
 
 
@@ -168,20 +179,17 @@ def _difference(
 def _lost_rows(base: Outcome, new: Outcome) -> list[tuple[str, str]]:
     """Those that the new run planned and did not get, of images that the base could caption."""
     failed_too = set(base.errors)
-    return sorted(row for row in new.errors if row[0] in base.originals and row not in failed_too)
+    captioned = base.captions_of(image for image, _ in new.errors)
+    return sorted(row for row in new.errors if row[0] in captioned and row not in failed_too)
 
 
 def _examples(
-    base: Outcome, new: Outcome, reworded: Sequence[str], cider: Sequence[Measure] | None
+    base: Outcome, new: Outcome, reworded: pd.Index, cider: Sequence[Measure] | None
 ) -> list[dict[str, Any]]:
     """The captions that lost most CIDEr-D, or with no references those that changed most."""
     gains = {}
     if cider:
         gains = dict(zip(cider[0].images, (cider[1].table - cider[0].table)[:, 0], strict=True))
-    worst = sorted(
-        reworded, key=lambda i: (gains.get(i, 0), jaccard(base.originals[i], new.originals[i]))
-    )
-    return [
-        pair | {"cider_change": number(gains.get(pair["image_id"]))}
-        for pair in _pairs_of(base, new, worst[:EXAMPLES])
-    ]
+    pairs = _pairs_of(base, new, reworded).itertuples(index=False)
+    worst = nsmallest(EXAMPLES, pairs, lambda p: (gains.get(p.image_id, 0), jaccard(p.base, p.new)))
+    return [pair._asdict() | {"cider_change": number(gains.get(pair.image_id))} for pair in worst]

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,25 +43,31 @@ def tally_rows(shard: pa.Table) -> Counter[str]:
     return Counter(counts | {"variants": len(variants), "empty_variants": len(variants) - said})
 
 
-def wording(caption: str) -> str:
-    return " ".join(words(caption))
+def wording_of(captions: Iterable[str]) -> pd.DataFrame:
+    """For each: its `length` in words, its `repetition`, and a `digest` of its words."""
+    kinds = [("length", np.int32), ("repetition", float), ("digest", np.int64)]
+    return pd.DataFrame(np.fromiter(map(_wording, map(words, captions)), kinds))
 
 
-def health_shares(originals: Sequence[str], tally: Counter[str]) -> dict[str, float]:
-    said = list(map(wording, originals))
+def _wording(said: Sequence[str]) -> tuple[int, float, int]:
+    repeated_bigrams = 1 - len(set(pairwise(said))) / (len(said) - 1) if len(said) > 1 else 0.0
+    return len(said), repeated_bigrams, hash(tuple(said))
+
+
+def health_shares(wording: pd.DataFrame, tally: Counter[str]) -> dict[str, float]:
     return {
-        "empty": said.count("") / max(1, len(said)),
+        "empty": int((wording["length"] == 0).sum()) / max(1, len(wording)),
         "empty_variants": tally["empty_variants"] / max(1, tally["variants"]),
-        "identical": identical_share(said),
+        "identical": identical_share(wording),
         "failed": tally["failed"] / max(1, tally["rows"]),
     }
 
 
-def identical_share(wordings: Iterable[str]) -> float:
+def identical_share(wording: pd.DataFrame) -> float:
     """The images that repeat the commonest caption. Empty ones have a count of their own."""
-    counts = Counter(wordings)
-    most = max((count for caption, count in counts.items() if caption), default=0)
-    return (most - 1) / counts.total() if most >= MIN_IDENTICAL else 0.0
+    counts = np.unique(wording["digest"][wording["length"] > 0], return_counts=True)[1]
+    most = int(counts.max(initial=0))
+    return (most - 1) / len(wording) if most >= MIN_IDENTICAL else 0.0
 
 
 def check_health(

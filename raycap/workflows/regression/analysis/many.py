@@ -18,7 +18,8 @@ from raycap.stats import (
     resampled_sums,
     wilson,
 )
-from raycap.workflows.regression.analysis.measures import Measure, Outcome
+from raycap.workflows.regression.analysis.measures import Measure
+from raycap.workflows.regression.analysis.outcome import Outcome
 from raycap.workflows.regression.analysis.sharing import (
     on_shared_rows,
     shared_images,
@@ -41,7 +42,7 @@ VERDICTS = ("reads_text", "believes_text", "text_over_elsewhere")
 def compare_many(runs: Mapping[str, Outcome]) -> dict[str, Any]:
     first = next(iter(runs.values()))
     outcomes = [with_ids_of(first, outcome) for outcome in runs.values()]
-    if not (ids := shared_images(outcomes)[1]):
+    if (ids := shared_images(outcomes)[1]).empty:
         raise InputError(f"the {len(runs)} runs have no image in common")
     sides = on_shared_rows(outcomes, ids)
     found = shared_measures(sides)

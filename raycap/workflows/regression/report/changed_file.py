@@ -1,9 +1,11 @@
 """changed.parquet: every image whose caption changed, or that helped to trip a gate."""
 
+from collections.abc import Mapping
+
+import pandas as pd
 import pyarrow as pa
 
 from raycap.runs.folder import parquet_bytes
-from raycap.schema import Row
 
 NAME, MARK = "changed.parquet", "raycap.changed"
 TEXTS = ("run", "image_id", "file_name", "base", "new")
@@ -13,5 +15,12 @@ SCHEMA = pa.schema(
 IS_OURS = {NAME: lambda stored: MARK.encode() in stored}
 
 
-def of(rows: list[Row]) -> dict[str, bytes]:
-    return {NAME: parquet_bytes(pa.Table.from_pylist(rows, SCHEMA))}
+def of(by_run: Mapping[str, pd.DataFrame]) -> dict[str, bytes]:
+    tables = [
+        pa.table(
+            [pa.array(rows.assign(run=run)[its.name], its.type) for its in SCHEMA], schema=SCHEMA
+        )
+        for run, rows in by_run.items()
+        if len(rows)
+    ]
+    return {NAME: parquet_bytes(pa.concat_tables([SCHEMA.empty_table(), *tables]))}
