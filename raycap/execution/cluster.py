@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from raycap.errors import InputError, first_line
@@ -18,6 +19,7 @@ LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: bind to loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 SIMULATED_GPUS = "RAYCAP_SIMULATED_GPUS"
 """For tests: with 1, a GPU that is only declared to Ray computes on the CPU."""
@@ -33,6 +35,7 @@ MAX_OBJECT_STORE = (8 if sys.platform == "linux" else 2) << 30  # Ray refuses mo
 
 
 _has_own_ray = threading.Event()
+_scope = ContextVar[ExitStack | None]("one_ray", default=None)
 
 
 def is_embedded(address: str | None) -> bool:
@@ -42,15 +45,32 @@ def is_embedded(address: str | None) -> bool:
 
 
 @contextmanager
+def one_ray() -> Iterator[None]:
+    """For several jobs in a row: the Ray that the first of them starts serves the rest."""
+    with ExitStack() as stack:
+        stack.callback(_scope.reset, _scope.set(_scope.get() or stack))
+        yield
+
+
+@contextmanager
 def ray_session(address: str | None, packages: Sequence[str] = ()) -> Iterator[None]:
     """Uses the caller's Ray if there is one, and leaves it running."""
     import ray
 
     with ExitStack() as stack:
-        stack.enter_context(quiet_logs())
         if not ray.is_initialized():
-            stack.enter_context(retries_to_log())
-            stack.callback(ray.shutdown)
+            (_scope.get() or stack).enter_context(_own_ray(address, packages))
+        with quiet_logs(), sigterm_as_interrupt():
+            yield
+
+
+@contextmanager
+def _own_ray(address: str | None, packages: Sequence[str]) -> Iterator[None]:
+    import ray
+
+    with quiet_logs(), retries_to_log(), ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        with sigterm_as_interrupt():  # which then takes back the handler that `ray.init` sets
             if is_embedded(address):
                 stack.enter_context(_environment(**LOOPBACK_ONLY))
                 _start_embedded()
@@ -58,7 +78,6 @@ def ray_session(address: str | None, packages: Sequence[str] = ()) -> Iterator[N
                 stack.callback(_has_own_ray.clear)
             else:
                 _connect(address or os.environ["RAY_ADDRESS"], packages)
-        stack.enter_context(sigterm_as_interrupt())  # `ray.init` has set a handler of its own
         yield
 
 

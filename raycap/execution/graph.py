@@ -20,8 +20,9 @@ from raycap.errors import RaycapError, first_line
 from raycap.execution.blocks import from_block, to_block
 from raycap.execution.cluster import data_context
 from raycap.execution.gpus import actor_device, uses_gpus, wait_for_gpu, watching_gpus
+from raycap.execution.ledger import Ledger
 from raycap.execution.pools import Pool, remote_pool, size_pools
-from raycap.execution.stage import Ledger, Stage, Unpack
+from raycap.execution.stage import Stage, Unpack
 from raycap.execution.work import Portion, Step, Steps, WorkUnit, completing, decoding
 from raycap.plugins import Parcel
 from raycap.spec import ComputeSpec

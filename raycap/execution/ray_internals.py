@@ -22,11 +22,14 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 def starting_offline() -> Iterator[None]:
     """Ray's API server asks the cloud metadata addresses what cloud it is on, even with the
     dashboard and usage statistics off. Nothing here needs that process, so it is not started.
+    Nor are the autoscaler and the relay of logs, which would slow the start for nothing.
     """
     from ray._private import node, ray_constants
 
     with (
         _replaced(node.Node, "start_api_server", lambda *_, **__: None),
+        _replaced(node.Node, "start_monitor", lambda _: None),
+        _replaced(node.Node, "start_log_monitor", lambda _: None),
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         yield

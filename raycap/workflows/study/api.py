@@ -12,6 +12,7 @@ from raycap.captioners.engine import Engine
 from raycap.captioners.kinds import resolve_engine
 from raycap.datasets.manifest import Manifest, build_manifest
 from raycap.errors import InputError
+from raycap.execution.cluster import one_ray
 from raycap.metrics.priors.store import open_priors
 from raycap.metrics.scoring import choose_metrics
 from raycap.options import takes
@@ -51,6 +52,7 @@ def dry_run(spec: DryRunSpec) -> dict[str, Any]:
     return forecast(spec, manifest) | {"to_annotate": kinds, "until_decided": spec.until_decided}
 
 
+@one_ray()
 def run_study(
     spec: RunSpec,
     engine: Engine,
