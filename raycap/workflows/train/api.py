@@ -23,6 +23,7 @@ from raycap.datasets.caption_files import read_caption_blocks
 from raycap.datasets.manifest import sample_images
 from raycap.datasets.referring import read_referring
 from raycap.errors import InputError
+from raycap.execution.cluster import one_ray
 from raycap.execution.job import Job
 from raycap.execution.work import WorkUnit
 from raycap.metrics.corpus import CorpusScorer
@@ -70,7 +71,7 @@ def train_captioner(spec: CaptionerSpec) -> RunResult:
     training = _Training(spec, "captioner", encoder, digest(told, corpus))
     if finished := training.finished():
         return finished
-    with continuing(training.folder, training.record):
+    with continuing(training.folder, training.record), one_ray():
         stored, shape = training.encode(units, manifest.problems)
         key_of = {name: rows[0]["key"] for name, rows in views.items()}
         splits = {s: [i for i in its if key_of[i.file_name] in stored] for s, its in splits.items()}
@@ -122,7 +123,7 @@ def train_region(spec: RegionSpec) -> RunResult:
     training = _Training(spec, "region", encoder, digest(rows, start and start.revision))
     if finished := training.finished():
         return finished
-    with continuing(training.folder, training.record):
+    with continuing(training.folder, training.record), one_ray():
         stored, shape = training.encode(units, manifest.problems)
         chosen = held_out(list(phrases), spec.validation_share, spec.seed)
         splits = [
