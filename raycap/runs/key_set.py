@@ -38,8 +38,10 @@ class KeySet(MutableSet[str]):
             return np.full(len(keys), -1)
         asked, places = self._last_search
         if not np.array_equal(asked, keys):
-            after = self.keys.searchsorted(keys, sorter=self._order)
-            places = self._order[after.clip(max=len(self.keys) - 1)]
+            ascending = keys.argsort()  # so that each search finds its path in the cache
+            after = self.keys.searchsorted(keys[ascending], sorter=self._order)
+            places = np.empty_like(after)
+            places[ascending] = self._order[after.clip(max=len(self.keys) - 1)]
             self._last_search[:] = keys.copy(), places
         found = self.keys[places].astype(keys.dtype) if as_prefixes else self.keys[places]
         return np.where(found == keys, places, -1)

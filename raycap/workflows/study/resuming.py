@@ -87,12 +87,10 @@ def reconcile(
         references = plan.images.table["references"].take(labels["rank"]).to_pylist()
         rows = rescore(rows, scorer, references)
         columns = {name: labels[name] for name in ("image_id", "group", "from_box")}
-        columns |= _targets(rows, plan, places) | {"orientation": orientations}
+        for name, values in (_targets(rows, plan, places) | {"orientation": orientations}).items():
+            columns[name] = pa.array(values, RESULTS.field(name).type)
         for name, values in columns.items():
-            field = RESULTS.field(name)
-            rows = rows.set_column(
-                rows.column_names.index(name), field, pa.array(values, field.type)
-            )
+            rows = rows.set_column(rows.column_names.index(name), RESULTS.field(name), values)
         return rows
 
     def drop_files(stale: pa.Table) -> None:
