@@ -20,6 +20,7 @@ class Measured:
     peak_gb: float = 0.0
     """Of the whole process tree, with shared pages counted once."""
     driver_gb: float = 0.0
+    driver_cpu_s: float = 0.0
     samples: list = field(default_factory=list)
     """(seconds, {process name: private GB}) every few seconds."""
 
@@ -41,6 +42,8 @@ def measure(command, every=3.0, env=None):
                     private[name] = max(private.get(name, 0), (memory.rss - memory.shared) / 1e9)
             measured.peak_gb = max(measured.peak_gb, total / 1e9)
             measured.driver_gb = max(measured.driver_gb, _high_water_gb(process.pid))
+            with suppress(psutil.Error):
+                measured.driver_cpu_s = sum(process.cpu_times()[:2])
             measured.samples.append((time.perf_counter() - started, private))
     measured.seconds = time.perf_counter() - started
     if status:

@@ -47,7 +47,8 @@ def study(scratch, count):
     again = measure(command, every=1)
     print(
         f"{count:,} images: {run.seconds:.0f} s, first rows after {first:.0f} s, driver "
-        f"{run.driver_gb:.2f} GB; again {again.seconds:.0f} s, {again.driver_gb:.2f} GB",
+        f"{run.driver_gb:.2f} GB and {run.driver_cpu_s:.0f} s of a core; "
+        f"again {again.seconds:.0f} s, {again.driver_gb:.2f} GB",
         flush=True,
     )
     compared = measure([*RAYCAP, "compare", out, out], every=1)
