@@ -12,7 +12,15 @@ import psutil
 import pytest
 
 from raycap.runs.folder import RunFolder
-from tests.support.helpers import assert_same_rows, cli, flags, stored_rows, write_dataset
+from tests.support.helpers import (
+    assert_same_rows,
+    cli,
+    flags,
+    run_trivial,
+    stored_rows,
+    write_dataset,
+)
+from tests.support.in_process import in_process
 from tests.support.loopback import PATIENCE_S, wait_for
 
 TRIVIAL = "tests.support.trivial_captioner"
@@ -108,7 +116,8 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
 
     assert cli("run", *flags(options), module=TRIVIAL).returncode == 0
     assert folder.record()["rows"] == {"kept": before, "reused": 0, "made": 1010 - before}
-    assert cli("run", *flags(options | {"out": tmp_path / "calm"}), module=TRIVIAL).returncode == 0
+    with in_process():
+        run_trivial(options, out=tmp_path / "calm")
     assert_same_rows(stored_rows(folder.location), stored_rows(tmp_path / "calm"))
 
     again = subprocess.run(

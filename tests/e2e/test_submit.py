@@ -27,6 +27,7 @@ from tests.support.helpers import (
     stored_rows,
     write_dataset,
 )
+from tests.support.in_process import in_process
 from tests.support.loopback import PATIENCE_S, REPOSITORY, free_port, wait_for
 from tests.support.own_captioners import Brightness
 
@@ -95,7 +96,7 @@ def await_dashboard(name, query):
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
-def test_a_job_waits_for_gpus_follows_them_and_equals_the_embedded_run(cluster, bucket, tmp_path):
+def test_a_job_waits_for_gpus_follows_them_and_equals_a_local_run(cluster, bucket, tmp_path):
     options = write_dataset(bucket, 160) | {"model": MODEL, "model_version": "1"}
     logs = []
 
@@ -126,10 +127,9 @@ def test_a_job_waits_for_gpus_follows_them_and_equals_the_embedded_run(cluster, 
     assert {path.name for path in cluster.seen.iterdir()} == {first.node_id, second.node_id}
 
     (night,) = RunFolder(options["out"]).read_json("history.json")["nights"]
-    embedded = cli("run", *flags(options | {"out": f"{bucket}/embedded"}))
-    assert embedded.returncode == 0, embedded.stderr
-    runs = [f"{options['out']}/runs/{night['name']}", f"{bucket}/embedded"]
-    assert_same_rows(*(RunResult(out, {}).rows() for out in runs))
+    with in_process():
+        local = raycap.run(**options | {"out": tmp_path / "local"})
+    assert_same_rows(RunResult(f"{options['out']}/runs/{night['name']}", {}).rows(), local.rows())
 
 
 def test_a_shared_folder_is_accepted_and_the_jobs_exit_status_comes_back(cluster, tmp_path):

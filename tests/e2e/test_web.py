@@ -20,7 +20,8 @@ from raycap.web.edits import Hiding, hidden
 from raycap.web.guard import Guard
 from raycap.web.history import History
 from tests.support.explorer import explorer
-from tests.support.helpers import cli, encoded, flags, photo, write_dataset
+from tests.support.helpers import encoded, photo, run_trivial, write_dataset
+from tests.support.in_process import in_process
 from tests.support.loopback import PATIENCE_S, REPOSITORY, free_port, wait_for
 from tests.support.random_models import save_tiny
 from tests.support.scenes import signed_cat
@@ -37,7 +38,8 @@ def upload(page, *images):
 
 def test_upload_hide_restart_and_browse_in_a_browser(browser, tmp_path):
     options = write_dataset(tmp_path, 8)
-    assert cli("run", *flags(options), module="tests.support.trivial_captioner").returncode == 0
+    with in_process():
+        run_trivial(options)
     serving = [
         "--port",
         free_port(),

@@ -15,3 +15,9 @@ def local_ray():
 @pytest.fixture
 def no_ray(monkeypatch):
     run_in_process(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def figures_made_but_not_rendered(monkeypatch):
+    """Rendering takes most of a small run's time. The tests of pages, in e2e and unit, do it."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"-"))

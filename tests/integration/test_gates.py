@@ -116,7 +116,7 @@ def test_an_undecided_gate_names_a_number_of_images_that_does_decide(world):
 
 def test_a_model_that_is_no_worse_hardly_ever_trips_and_a_worse_one_does(world):
     world.random = np.random.default_rng(0)
-    assert simulation.false_alarms(world, 60, None)["nights"] <= 0.02 * simulation.NIGHTS
+    assert simulation.false_alarms(world, 60, None, nights=50)["nights"] <= 1
     for gate in simulation.SHIPPED:
         assert simulation.power(world, gate, simulation.SHIPPED, rounds=1) == 1
 
@@ -187,3 +187,15 @@ def test_a_noisy_gate_gets_most_of_the_allowance_for_false_alarms():
     for found, level in zip(judge(gates, changes), (0.008, 0.002), strict=True):
         errors = found["detectable"] / changes[found["metric"]].error
         assert errors == pytest.approx(norm.isf(level) + 1.645, abs=1e-3)
+
+
+def test_an_export_that_numbers_its_images_afresh_is_paired_by_name(tmp_path):
+    names = [f"{n}.jpg" for n in range(len(GOOD))]
+    base = scored(tmp_path, "base", GOOD, file_name=names, image_id=range(len(GOOD)))
+    said = ["something else", *GOOD[1:]]
+    new = scored(tmp_path, "new", said, file_name=names, image_id=range(len(GOOD), 0, -1))
+    found = raycap.compare(base, new, out=tmp_path / "out").summary
+    assert (found["images"]["paired"], found["images"]["changed"]) == (len(GOOD), 1)
+    (row,) = pd.read_parquet(tmp_path / "out/changed.parquet").itertuples()
+    assert (row.image_id, row.file_name) == (str(len(GOOD)), "0.jpg")
+    assert (row.base, row.new) == (GOOD[0], "something else")

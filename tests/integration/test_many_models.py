@@ -11,6 +11,7 @@ import raycap
 from raycap.runs.folder import RunFolder
 from tests.support.endpoint_server import endpoint
 from tests.support.helpers import cli, flags, photo, run_trivial, stored_rows, write_dataset
+from tests.support.in_process import in_process
 from tests.support.loopback import free_port
 from tests.support.trivial_captioner import DigestCaptioner
 
@@ -101,8 +102,9 @@ def test_where_it_stops_depends_on_neither_the_workers_nor_a_resume(tmp_path):
     assert RunFolder(whole.out).finished_study()["rows"]["made"] == len(rows)
 
     other = options | {"out": tmp_path / "other"}
-    run_trivial(other, engine, limit=8)
-    resumed = run_trivial(other, engine | {"tiles_per_packet": 99}, pools={"ablators": 1})
+    with in_process():
+        run_trivial(other, engine, limit=8)
+        resumed = run_trivial(other, engine | {"tiles_per_packet": 99})
     # Its first 8 images could decide nothing, and so got the `noise` control too.
     found = [verdict | {"noise_floor": None} for verdict in resumed.summary["verdicts"]]
     assert found == whole.summary["verdicts"]

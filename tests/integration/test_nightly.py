@@ -73,10 +73,10 @@ def test_images_that_come_and_go_are_counted_and_other_weights_are_seen(options)
 
 @pytest.mark.usefixtures("no_ray")
 def test_the_command_prints_a_first_nights_values_and_no_table_twice(options):
-    first = cli("nightly", *flags(options))
+    first = cli("nightly", *flags(options), module="tests.support.in_process")
     assert first.returncode == 0 and "length" in first.stdout and "health: empty" in first.stdout
     raycap.nightly(**options)
-    third = cli("nightly", *flags(options)).stdout
+    third = cli("nightly", *flags(options), module="tests.support.in_process").stdout
     assert third.count("Against") == third.count("lost rows") == 1 and "and the anchor run" in third
 
 

@@ -18,6 +18,7 @@ from tests.support.helpers import (
     photo,
     write_dataset,
 )
+from tests.support.in_process import in_process, run_in_process
 from tests.support.own_captioners import Brightness, Scored
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -57,7 +58,7 @@ def counts(result):
     return RunFolder(result.out).record()["rows"]
 
 
-def test_a_plugins_source_is_in_its_rows_keys_and_a_run_opens_without_it(tmp_path):
+def test_a_plugins_source_is_in_its_rows_keys_and_a_run_opens_without_it(tmp_path, no_ray):
     plugin, _ = documented_plugin(tmp_path)
     options = write_dataset(tmp_path) | {"plugins": plugin, "metrics": "longer"}
     options |= {"ablations": "top:invert,all:blackout", "model": Brightness(), "controls": False}
@@ -98,7 +99,8 @@ def test_a_control_a_verdict_and_a_kind_of_captioner(tmp_path):
     (verdict,) = (v for v in result.summary["verdicts"] if v["name"] == "upper_matters")
     oracle = stats.ttest_1samp(lost, 0)
     assert (verdict["effect"], verdict["p"]) == pytest.approx((lost.mean(), oracle.pvalue))
-    again = raycap.run(**options | {"out": tmp_path / "again"}, model="says://cat")
+    with in_process():
+        again = raycap.run(**options | {"out": tmp_path / "again"}, model="says://cat")
     assert_same_rows(again.rows(), rows)
 
 
@@ -114,7 +116,9 @@ def test_a_control_a_verdict_and_a_kind_of_captioner(tmp_path):
         ("return len(ablated.split()) - ", "return 'a' * ", "metric 'longer' failed .* 'aaa"),
     ],
 )
-def test_a_faulty_plugin_is_one_line_that_names_it(tmp_path, old, new, message):
+def test_a_faulty_plugin_is_one_line_that_names_it(tmp_path, monkeypatch, old, new, message):
+    if "fill" not in message:  # one case shows that the message comes out of an actor
+        run_in_process(monkeypatch)
     plugin, ablations = documented_plugin(tmp_path)
     plugin.write_text(plugin.read_text().replace(old, new))
     options = write_dataset(tmp_path, 1) | {"plugins": plugin, "metrics": "longer"}
@@ -138,9 +142,9 @@ def test_a_notebooks_function_and_region_and_an_object_that_scores(tmp_path, mon
     assert rows["ablated"].tolist() == [str((photo(i)[..., 0] > 100).sum()) for i in (1, 2)]
     assert rows["logprob_drop"].isna().all()
 
-    result = raycap.run(
-        **options | {"out": tmp_path / "s", "ablations": "all:blackout"}, model=Scored()
-    )
+    with in_process():
+        options |= {"out": tmp_path / "s", "ablations": "all:blackout"}
+        result = raycap.run(**options, model=Scored())
     means = np.array([photo(i)[:20].mean() for i in (1, 2)])
     assert in_order(result.rows())["logprob_drop"].tolist() == pytest.approx(means // 1 - means % 1)
     assert json.loads((tmp_path / "s/run.json").read_text())["spec"]["model"] == "python:Scored"

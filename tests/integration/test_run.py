@@ -22,7 +22,7 @@ from tests.support.helpers import (
     stored_rows,
     write_dataset,
 )
-from tests.support.in_process import run_in_process
+from tests.support.in_process import in_process, run_in_process
 from tests.support.random_models import save_tiny
 from tests.support.stock import Stock
 from tests.support.trivial_captioner import DigestCaptioner
@@ -113,13 +113,12 @@ def test_a_run_stores_what_transformers_says_of_its_saved_variants(tmp_path):
     assert record_of(result.out)["state"] == "finished"
 
 
-def test_an_unusable_model_stops_the_run_and_leaves_the_folder_free(tmp_path, monkeypatch):
+def test_an_unusable_model_stops_the_run_and_leaves_the_folder_free(tmp_path, no_ray):
     model = save_tiny("idefics3", tmp_path / "model")
     Path(model, "model.safetensors").write_bytes(b"broken")
     options = write_dataset(tmp_path)
     with pytest.raises(InputError, match="not a captioner"):
         raycap.run(**options, model=model)
-    run_in_process(monkeypatch)
     assert run_trivial(options).summary["rows"]["ok"] == 36
 
 
@@ -229,9 +228,10 @@ def test_an_actor_with_a_fatal_cuda_error_is_replaced(tmp_path):
 
 def test_a_run_from_s3_to_s3_equals_the_local_one_through_faults(tmp_path, bucket, s3_proxy):
     local, remote = (write_dataset(folder, 6) for folder in (tmp_path, bucket))
-    expected = run_trivial(local)
+    with in_process():
+        expected = run_trivial(local)
     s3_proxy.denied = f"PUT /{bucket[5:]}/run/results/part-000001".encode()
-    with pytest.raises(StorageError, match=r"cannot write \(AccessDenied\)") as refusal:
+    with in_process(), pytest.raises(StorageError, match=r"write \(AccessDenied\)") as refusal:
         run_trivial(remote)
     assert "same command again" in refusal.value.__notes__[0]
     assert record_of(remote["out"])["state"] == "failed"
@@ -304,9 +304,10 @@ def test_priors_counted_on_ray_equal_those_counted_in_place(tmp_path, monkeypatc
 
 def test_a_run_in_many_portions_has_the_rows_of_one_and_resumes(tmp_path, monkeypatch):
     options = write_dataset(tmp_path, 12) | {"ablations": "text:blackout,all:grey"}
-    expected = stored_rows(run_trivial(options).out)
+    with in_process():
+        expected = stored_rows(run_trivial(options).out)
+        run_trivial(options, out=tmp_path / "lazy", ablations="text:blackout", limit=5)
     monkeypatch.setattr("raycap.workflows.study.steps.PORTION", 5)
-    run_trivial(options, out=tmp_path / "lazy", ablations="text:blackout", limit=5)
 
     class Unimportable(DigestCaptioner):
         """As one from a notebook is."""

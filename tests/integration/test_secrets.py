@@ -11,7 +11,7 @@ from tests.support.helpers import SECRET, cli, flags, run_trivial, write_dataset
 from tests.support.loopback import free_port
 
 
-def test_a_password_in_a_url_is_neither_stored_nor_printed(tmp_path, local_ray):
+def test_a_password_in_a_url_is_neither_stored_nor_printed(tmp_path, no_ray):
     options, login = write_dataset(tmp_path, 1), f"me:{SECRET}@127.0.0.1:{free_port()}"
     packages = [f"mine @ https://{login}/mine.whl?token={SECRET}"]
     out = Path(run_trivial(options, packages=packages).out)

@@ -1,11 +1,15 @@
 """A job's steps, one after another in this process, for tests of what a job makes of its rows.
 
 Ray's actors take ten seconds to start for each job. Tests of the graph itself use the real one.
+`python -m tests.support.in_process` is the `raycap` command that works this way.
 """
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
+import pytest
+
+import raycap.cli
 from raycap.execution.blocks import from_block, to_block
 from raycap.execution.work import completing, decoding, reading
 
@@ -38,3 +42,16 @@ def run_in_process(monkeypatch):
     monkeypatch.setattr("raycap.execution.graph.Graph", InProcess)
     for module in STARTS_RAY:
         monkeypatch.setattr(f"raycap.{module}.ray_session", lambda *_: nullcontext())
+
+
+@contextmanager
+def in_process():
+    """For the runs of a test that only give it something to compare with."""
+    with pytest.MonkeyPatch.context() as patch:
+        run_in_process(patch)
+        yield
+
+
+if __name__ == "__main__":
+    with in_process():
+        raycap.cli.main()
