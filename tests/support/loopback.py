@@ -1,8 +1,10 @@
 """Keeps a test's or a benchmark's Ray and S3 clients on this machine."""
 
 import os
+import random
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
@@ -43,9 +45,11 @@ def endpoint_port():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Above Ray's workers' ports and below the system's own picks, so that it stays free."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20000, 32768)))
+            return probe.getsockname()[1]
 
 
 def wait_for(condition, seconds=PATIENCE_S, what="the condition"):
