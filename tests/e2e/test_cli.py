@@ -52,12 +52,13 @@ def test_help_imports_nothing_heavy():
     assert "--images" in done.stdout
 
 
-def test_too_many_failures_and_a_missing_gpu(tmp_path):
+def test_too_many_failures_and_a_missing_gpu(tmp_path, monkeypatch):
     options = write_dataset(tmp_path)
     Path(options["images"], "000000000001.png").write_bytes(b"")
     if not Path("/dev/nvidiactl").exists():
         done = cli("run", *flags(options), "--device", "gpu", module=TRIVIAL)
         assert done.returncode == 2 and "has no GPU" in done.stderr
+    monkeypatch.setenv("TRIVIAL_IN_PROCESS", "1")
     done = cli("run", *flags(options), "--json", module=TRIVIAL)
     assert done.returncode == 1 and "1 of 4 images failed" in done.stderr.splitlines()[-1]
     assert json.loads(done.stdout)["rows"] == {"ok": 23, "skipped": 0, "error": 13}
@@ -79,7 +80,7 @@ def assert_keeps_to_this_machine(driver):
     )
 
 
-def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
+def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path, monkeypatch):
     options = write_dataset(tmp_path, 120)
     folder = RunFolder(options["out"])
     slow = {
@@ -114,7 +115,9 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path):
         wait_for(lambda children=children: not any(map(is_alive, children)), what="Ray to end")
     before = len(stored_rows(folder.location))
 
-    assert cli("run", *flags(options), module=TRIVIAL).returncode == 0
+    with monkeypatch.context() as patch:
+        patch.setenv("TRIVIAL_IN_PROCESS", "1")
+        assert cli("run", *flags(options), module=TRIVIAL).returncode == 0
     assert folder.record()["rows"] == {"kept": before, "reused": 0, "made": 1010 - before}
     with in_process():
         run_trivial(options, out=tmp_path / "calm")

@@ -96,7 +96,9 @@ def await_dashboard(name, query):
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
-def test_a_job_waits_for_gpus_follows_them_and_equals_a_local_run(cluster, bucket, tmp_path):
+def test_a_job_waits_for_gpus_follows_them_and_equals_a_local_run(
+    cluster, bucket, tmp_path, monkeypatch
+):
     options = write_dataset(bucket, 160) | {"model": MODEL, "model_version": "1"}
     logs = []
 
@@ -127,6 +129,7 @@ def test_a_job_waits_for_gpus_follows_them_and_equals_a_local_run(cluster, bucke
     assert {path.name for path in cluster.seen.iterdir()} == {first.node_id, second.node_id}
 
     (night,) = RunFolder(options["out"]).read_json("history.json")["nights"]
+    monkeypatch.delenv("WITNESS_FOLDER")  # or the captioner would ask Ray for its node
     with in_process():
         local = raycap.run(**options | {"out": tmp_path / "local"})
     assert_same_rows(RunResult(f"{options['out']}/runs/{night['name']}", {}).rows(), local.rows())

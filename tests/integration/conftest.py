@@ -20,4 +20,4 @@ def no_ray(monkeypatch):
 @pytest.fixture(autouse=True)
 def figures_made_but_not_rendered(monkeypatch):
     """Rendering takes most of a small run's time. The tests of pages, in e2e and unit, do it."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"-"))
+    monkeypatch.setattr("raycap.workflows.study.report.figures.saved", lambda draw: draw() and b"-")

@@ -61,7 +61,8 @@ def counts(result):
 def test_a_plugins_source_is_in_its_rows_keys_and_a_run_opens_without_it(tmp_path, no_ray):
     plugin, _ = documented_plugin(tmp_path)
     options = write_dataset(tmp_path) | {"plugins": plugin, "metrics": "longer"}
-    options |= {"ablations": "top:invert,all:blackout", "model": Brightness(), "controls": False}
+    options |= {"ablations": "top:invert,all:blackout", "controls": False}
+    options["model"] = "tests.support.own_captioners:Brightness"
     before = raycap.run(**options).rows()
     plugin.write_text(
         plugin.read_text().replace("255 - ", "250 - ").replace("return len(", "return 9 + len(")

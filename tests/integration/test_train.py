@@ -53,20 +53,20 @@ def colours(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(colours):
-    """On two workers. One of them is killed, and then the whole job."""
-    arguments = ["train", "captioner", *flags(colours), "--workers", "2", "--flip"]
+    """Its one worker is killed, and then the whole job. Two workers finish it."""
+    arguments = ["train", "captioner", *flags(colours), "--flip"]
     command = [sys.executable, "-m", "raycap", *arguments]
     driver = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
     try:
         next(line for line in driver.stderr if line.startswith("Epoch 4:"))
         family = driver.children(recursive=True)
-        next(p for p in family if "RayTrainWorker" in "".join(p.cmdline())).kill()
+        next(p for p in family if "ray::_work" in "".join(p.cmdline())).kill()
         next(line for line in driver.stderr if line.startswith("Epoch 12:"))
     finally:
         for process in [driver, *driver.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-    done = cli(*arguments, "--json")
+    done = cli(*arguments, "--workers", "2", "--json")
     assert done.returncode == 0, done.stderr
     return done
 

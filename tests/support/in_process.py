@@ -52,6 +52,10 @@ def in_process():
         yield
 
 
-if __name__ == "__main__":
+def main():
     with in_process():
         raycap.cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -71,7 +71,12 @@ def main():
     )
     if arrivals := os.environ.get("TRIVIAL_ARRIVALS"):
         _log_arrivals(raycap.runs.committer.Committer, arrivals)
-    raycap.cli.main()
+    if os.environ.get("TRIVIAL_IN_PROCESS"):
+        from tests.support import in_process
+
+        in_process.main()
+    else:
+        raycap.cli.main()
 
 
 def _log_arrivals(committer, path):
