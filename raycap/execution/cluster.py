@@ -48,8 +48,17 @@ def is_embedded(address: str | None) -> bool:
 def one_ray() -> Iterator[None]:
     """For several jobs in a row: the Ray that the first of them starts serves the rest."""
     with ExitStack() as stack:
-        stack.callback(_scope.reset, _scope.set(_scope.get() or stack))
-        yield
+        token = _scope.set(_scope.get() or stack)
+        try:
+            yield
+        finally:
+            _scope.reset(token)
+
+
+def release_ray() -> None:
+    """Ends the Ray that `one_ray` holds, if it holds one."""
+    if stack := _scope.get():
+        stack.close()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from raycap import storage
 from raycap.captioners.engine import Engine, captioning_code
 from raycap.datasets.manifest import build_manifest
 from raycap.errors import InputError
+from raycap.execution.cluster import release_ray
 from raycap.execution.driver import Commit, Made, Take
 from raycap.execution.job import Job
 from raycap.execution.work import Portion
@@ -155,12 +156,9 @@ class StudyJob(Job):
             check_readability(
                 self.spec, self.plan.part(np.arange(len(self.plan.images))[:taken]), self._earlier
             )
-        del (
-            self.plan,
-            self._originals,
-            self._probe,
-            self._stopping,
-        )  # the summary needs their memory
+        # The summary needs their memory.
+        del self.plan, self._originals, self._probe, self._stopping
+        release_ray()
         pa.default_memory_pool().release_unused()
         if self.spec.save_variants:
             save_missing_variants(self.folder, self.record["spec"])
