@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 import zipfile
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def cases(given):
         "images": given.flickr / "images-test.tar",
         "captions": given.flickr / "Flickr8k.token.txt",
     }
-    night = lesson | {"limit": 10 * scale, "ablations": "noise", "model": f"{__file__}:Constant"}
+    night = lesson | {"limit": 10 * scale, "ablations": "noise", "model": f"{__file__}:Digest"}
     return {
         "eval": ("500 results", "evaluate", [given.results], {"captions": given.references}),
         "priors": ("1,500 captions", "companions", [[given.references]], {"given": "dog"}),
@@ -110,9 +111,11 @@ def cases(given):
     }
 
 
-class Constant:
+class Digest:
+    """Its captions differ from image to image, or the night would fail as unhealthy."""
+
     def caption(self, images, prompt):
-        return ["a photo"] * len(images)
+        return [f"photo {zlib.crc32(image.tobytes())}" for image in images]
 
 
 class Zips(Quiet):
