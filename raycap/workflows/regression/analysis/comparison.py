@@ -119,7 +119,7 @@ def _worsened(pair: Sequence[Measure], direction: str) -> list[str]:
 
 def _reworded(base: Outcome, new: Outcome, ids: pd.Index) -> pd.Index:
     before, after = (at(side.originals["caption"], ids) for side in (base, new))
-    differ = before.array != after.array
+    differ = (before != after).to_numpy(bool)
     return ids[differ][
         np.fromiter(map(changed, texts_of(before[differ]), texts_of(after[differ])), bool)
     ]
