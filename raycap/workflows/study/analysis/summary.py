@@ -38,8 +38,8 @@ from raycap.workflows.study.analysis.written_words import written_words
 
 def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     images = folder.images(without=["instances"], annotated=True)
-    language = study_language(folder, record, images)  # first, so that its captions are let go
-    table = RowTable.of(folder, record)
+    table = RowTable.of(folder, record)  # it refuses repeated rows, before any priors are stored
+    language = study_language(folder, record, images)
     rows, ok = table.rows, ok_rows(table.rows)
     legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
     seed = record["spec"]["seed"]
