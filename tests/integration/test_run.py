@@ -231,7 +231,8 @@ def test_a_run_from_s3_to_s3_equals_the_local_one_through_faults(tmp_path, bucke
     with in_process():
         expected = run_trivial(local)
     s3_proxy.denied = f"PUT /{bucket[5:]}/run/results/part-000001".encode()
-    with in_process(), pytest.raises(StorageError, match=r"write \(AccessDenied\)") as refusal:
+    denied = r"cannot write \(AccessDenied\)"
+    with in_process(), pytest.raises(StorageError, match=denied) as refusal:
         run_trivial(remote)
     assert "same command again" in refusal.value.__notes__[0]
     assert record_of(remote["out"])["state"] == "failed"
