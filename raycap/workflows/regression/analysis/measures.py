@@ -25,16 +25,12 @@ from raycap.schema import ImageRecord
 from raycap.seeding import digest
 from raycap.words import is_latin
 from raycap.workflows.regression.analysis.belonging import MAX_IMAGES, belonging
-from raycap.workflows.regression.analysis.health import (
-    identical_share,
-)
+from raycap.workflows.regression.analysis.health import identical_share
 from raycap.workflows.regression.analysis.outcome import Outcome, at, texts_of
 from raycap.workflows.study.analysis.effects import paired
 from raycap.workflows.study.analysis.hallucination import Reliance, Truth
 from raycap.workflows.study.analysis.language import by_cue, phrases_for, training_priors
-from raycap.workflows.study.analysis.row_table import (
-    metrics_in,
-)
+from raycap.workflows.study.analysis.row_table import metrics_in
 from raycap.workflows.study.analysis.written_words import word_pairs, writings
 
 QUALITY, HEALTH, READING = "caption quality", "caption health", "reading"

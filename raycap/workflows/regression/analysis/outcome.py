@@ -35,8 +35,6 @@ FILES = ["image_id", "file_name", "file_size"]
 
 def places_of(ids: Any, among: Any) -> np.ndarray:
     """-1 for one that is not there. pandas' own look-ups keep an object for each id."""
-    if ids is among:
-        return np.arange(len(ids))
     found = pc.index_in(*(pa.array(pd.array(its, TEXT, copy=False)) for its in (ids, among)))
     return found.fill_null(-1).to_numpy()
 
@@ -51,7 +49,7 @@ def at(columns: Any, ids: pd.Index) -> Any:
 
 
 def texts_of(column: Any) -> Iterator[str]:
-    """Ten times as fast as going through it, and with few objects at a time."""
+    """In batches, since pandas is slow to give Arrow's strings one by one."""
     for start in range(0, len(column), BATCH):
         yield from column.array[start : start + BATCH].to_numpy()
 

@@ -16,11 +16,9 @@ IS_OURS = {NAME: lambda stored: MARK.encode() in stored}
 
 
 def of(by_run: Mapping[str, pd.DataFrame]) -> dict[str, bytes]:
+    named = (rows.assign(run=run) for run, rows in by_run.items() if len(rows))
     tables = [
-        pa.table(
-            [pa.array(rows.assign(run=run)[its.name], its.type) for its in SCHEMA], schema=SCHEMA
-        )
-        for run, rows in by_run.items()
-        if len(rows)
+        pa.table([pa.array(rows[its.name], its.type) for its in SCHEMA], schema=SCHEMA)
+        for rows in named
     ]
     return {NAME: parquet_bytes(pa.concat_tables([SCHEMA.empty_table(), *tables]))}
