@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from compression import zstd
 
 from raycap.errors import RaycapError
 
@@ -26,3 +27,12 @@ def from_block(block: pa.Table) -> list[Any]:
             raise content
         found += content
     return found
+
+
+def to_small_block(content: Any) -> pa.Table:
+    """For what waits long in the object store."""
+    return to_block([zstd.compress(pickle.dumps(content))])
+
+
+def from_small_block(block: pa.Table) -> Any:
+    return pickle.loads(zstd.decompress(*from_block(block)))

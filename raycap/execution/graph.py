@@ -17,11 +17,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raycap.captioners.engine import PathRejected
 from raycap.errors import RaycapError, first_line
-from raycap.execution.blocks import from_block, to_block
+from raycap.execution.blocks import from_block, to_block, to_small_block
 from raycap.execution.cluster import data_context
 from raycap.execution.gpus import actor_device, uses_gpus, wait_for_gpu, watching_gpus
 from raycap.execution.ledger import Ledger
 from raycap.execution.pools import Pool, remote_pool, size_pools
+from raycap.execution.ray_internals import forget_block_stats
 from raycap.execution.stage import Stage, Unpack
 from raycap.execution.work import Portion, Step, Steps, WorkUnit, completing, decoding
 from raycap.plugins import Parcel
@@ -60,7 +61,7 @@ class Graph:
         spec, steps, waiting = self._spec, self._steps, iter(portions)
         first = list(islice(waiting, 2))
         if is_lazy := len(first) > 1:
-            blocks = [to_block([portion]) for portion in chain(first, waiting)]
+            blocks = list(map(to_small_block, chain(first, waiting)))
         else:
             blocks = [to_block(packet) for one in first for packet in steps.packets(one)]
         packets = sys.maxsize if is_lazy else len(blocks)
@@ -129,6 +130,7 @@ class Graph:
                     if time.monotonic() > log_due:
                         self._pass_log_on()
                         log_due = time.monotonic() + LOG_EVERY_S
+                    forget_block_stats(dataset)
                     yield from_block(block)
         except PathRejected as rejection:
             assert steps.fallback

@@ -1,4 +1,4 @@
-"""All use of Ray's private names. None of it touches a Ray that the user started."""
+"""All use of Ray's private names. None of it alters a Ray that the user started."""
 
 import logging
 from collections.abc import Iterator
@@ -43,6 +43,13 @@ def retries_to_log() -> Any:
         log.debug("%s", "\n".join(message["lines"]))
 
     return _replaced(worker, "print_to_stdstream", to_log)
+
+
+def forget_block_stats(dataset: Any) -> None:
+    """Of a running dataset. Ray keeps a kilobyte for each block of each stage, for `stats()`."""
+    for operator in dataset._current_executor._topology:
+        for blocks in operator.get_stats().values():
+            blocks.clear()
 
 
 def jobs_client(url: str, answer_s: float, upload_s: float) -> Any:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import ray
 
 from raycap.errors import RaycapError, first_line
-from raycap.execution.blocks import from_block, to_block
+from raycap.execution.blocks import from_block, from_small_block, to_block
 from raycap.execution.monitoring import StageMeter
 from raycap.execution.work import Step, Steps, WorkUnit, reading
 from raycap.plugins import Parcel
@@ -58,7 +58,7 @@ class Unpack:
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         try:
             self._load_plugins()
-            yield from map(to_block, self._steps.packets(*from_block(block)))
+            yield from map(to_block, self._steps.packets(from_small_block(block)))
         except RaycapError as error:
             yield to_block(error)
 

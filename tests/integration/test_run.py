@@ -1,5 +1,6 @@
 """The whole graph, on one embedded Ray."""
 
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from PIL import Image
 import raycap
 from raycap import storage
 from raycap.errors import InputError, StorageError, TooManyFailures
+from raycap.runs.committer import Committer
 from raycap.runs.folder import RunFolder
 from tests.support.helpers import (
     assert_same_rows,
@@ -313,5 +315,15 @@ def test_a_run_in_many_portions_has_the_rows_of_one_and_resumes(tmp_path, monkey
     class Unimportable(DigestCaptioner):
         """As one from a notebook is."""
 
+    def block_stats():
+        return sum(type(found).__name__ == "BlockStats" for found in gc.get_objects())
+
+    def counting(committer, rows):
+        kept.append(block_stats())
+        return add(committer, rows)
+
+    kept, add = [block_stats()], Committer.add
+    monkeypatch.setattr(Committer, "add", counting)
     resumed = run_trivial(options, {"inner": Unimportable()}, out=tmp_path / "lazy")
+    assert kept[-1] <= kept[0], "the driver keeps something of every packet"
     pd.testing.assert_frame_equal(stored_rows(resumed.out), expected)
