@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
+from tempfile import TemporaryFile
 from typing import Any, overload
 
 import numpy as np
@@ -12,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycap.datasets.parquet_images import Cell, is_parquet_file
+from raycap.memory import release_unused
 from raycap.schema import MANIFEST, ImageRecord, image_records
 from raycap.seeding import digest
 from raycap.storage.archives import Member
@@ -72,10 +76,20 @@ class ImageTable(Sequence[ImageRecord]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Packed, since a slice would take its whole table along."""
-        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-        with pa.ipc.new_stream(sink, self.table.schema, options=options) as writer:
-            writer.write(self.table)
+        self._write(sink := pa.BufferOutputStream())
         return _unpacked, (sink.getvalue().to_pybytes(),)
+
+    def move_to_disk(self) -> None:
+        """It works as before, and only the pages that are used come back into memory."""
+        with suppress(OSError), TemporaryFile() as file:  # with no room there, it stays here
+            self._write(file)
+            file.flush()
+            self.table = _unpacked(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).table
+        release_unused()
+
+    def _write(self, sink: Any) -> None:
+        with pa.ipc.new_stream(sink, self.table.schema) as writer:
+            writer.write(self.table)
 
     def take(self, places: Any) -> ImageTable:
         return ImageTable(self.table.take(pa.array(places, pa.int64())))
@@ -98,8 +112,8 @@ class ImageTable(Sequence[ImageRecord]):
         return np.lexsort([key.to_numpy() for key in keys])
 
 
-def _unpacked(data: bytes) -> ImageTable:
-    return ImageTable(pa.ipc.open_stream(data).read_all())
+def _unpacked(data: bytes | mmap.mmap) -> ImageTable:
+    return ImageTable(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
 
 
 def _as_list(column: pa.Array) -> list[Any]:

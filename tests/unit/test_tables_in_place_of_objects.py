@@ -45,6 +45,7 @@ def test_records_come_back_from_a_table_as_they_went_in():
         ImageRecord("5", "e", member=Cell("b.parquet", "v", 0, 3, 9), references=["a cat"]),
     ]
     table = ImageTable.of(images)
+    table.move_to_disk()
     for start in range(len(images)):
         sent = pickle.loads(pickle.dumps(table[start:]))
         assert digest(list(map(asdict, sent))) == digest(list(map(asdict, images[start:])))

@@ -15,6 +15,7 @@ from raycap.execution.cluster import release_ray
 from raycap.execution.driver import Commit, Made, Take
 from raycap.execution.job import Job
 from raycap.execution.work import Portion
+from raycap.memory import release_unused
 from raycap.metrics.scoring import Scorer
 from raycap.runs.backlog import Backlog
 from raycap.runs.folder import MANIFEST_FILE, REPORT, SUMMARY, RunFolder
@@ -159,7 +160,7 @@ class StudyJob(Job):
         # The summary needs their memory.
         del self.plan, self._originals, self._probe, self._stopping
         release_ray()
-        pa.default_memory_pool().release_unused()
+        release_unused()
         if self.spec.save_variants:
             save_missing_variants(self.folder, self.record["spec"])
         has_report = self._is_unchanged and storage.exists(self.folder.path(REPORT))

@@ -68,6 +68,7 @@ def study_portions(
     for start in range(0, len(ranks), PORTION):
         some, starts = ranks[start : start + PORTION], follows_look[start : start + PORTION]
         yield partial(_units, plan.part(some, marked), originals.of(some), starts)
+    plan.images.move_to_disk()  # only a new graph would need it again
 
 
 def _units(
