@@ -115,7 +115,8 @@ def share(count: int, total: int) -> dict[str, Any]:
 def _resampler(images: int, random: np.random.Generator) -> Callable[[Any], np.ndarray]:
     units, bundles = min(images, BUNDLES), None
     if images > units:
-        places = random.permutation(images) % units, np.arange(images + 1)
+        bundle_of = (random.permutation(images) % units).astype(np.int32)
+        places = bundle_of, np.arange(images + 1, dtype=np.int32)
         bundles = sparse.csc_array((np.ones(images), *places), (units, images))
     drawn = random.integers(units, size=(RESAMPLES, units)) + units * np.arange(RESAMPLES)[:, None]
     times = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
@@ -152,7 +153,7 @@ def bootstrap_means(columns: Iterable[np.ndarray], random: np.random.Generator) 
     for column in columns:
         sums_of = sums_of or _resampler(len(column), random)
         found = column[present := np.isfinite(column)]
-        sums, counts = sums_of(np.c_[np.where(present, column, 0), present]).T
+        sums, counts = sums_of(np.where(present, column, 0)), sums_of(present)
         with np.errstate(invalid="ignore"):
             interval = percentile_interval(sums / counts, len(found))
         estimates.append(

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import feather
 
 from raycap.errors import StorageError, first_line
+from raycap.memory import release_unused
 from raycap.runs.folder import RESULTS, RunFolder
 
 
@@ -38,4 +39,5 @@ def spooled(folder: RunFolder, without: Collection[str]) -> Iterator[RunFolder]:
                 feather.write_feather(shard, files[name])
             except OSError as error:
                 raise StorageError(f"{scratch}: cannot write ({first_line(error)})") from error
+        release_unused()
         yield _Spooled(folder, files)

@@ -58,9 +58,11 @@ def test_other_files_among_the_shards_are_neither_read_nor_deleted(scored):
 def test_rows_that_are_there_twice_or_not_at_all_are_refused(scored):
     shard = scored / "results/part-000000.parquet"
     shutil.copy(shard, copy := shard.with_name("part-000007.parquet"))
+    priors = (scored / "priors/ablated/priors.json").read_text()
     for read in [*readers(scored), lambda: raycap.write_report(scored)]:
         with pytest.raises(InputError, match="40 rows are there twice"):
             read()
+    assert (scored / "priors/ablated/priors.json").read_text() == priors
     copy.unlink()
     pd.read_parquet(shard).head(16).to_parquet(shard)
     for read in readers(scored):

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from raycap.errors import InputError
+from raycap.memory import release_unused
 from raycap.metrics.scoring import changed, jaccard
 from raycap.schema import FORMAT_VERSION
 from raycap.seeding import generator
@@ -18,14 +19,14 @@ from raycap.stats import MIN_IMAGES, number, percentile_interval, resampled_sums
 from raycap.workflows.regression.analysis.gates import Change, choose_gates, judge, refuse_unusable
 from raycap.workflows.regression.analysis.health import check_health
 from raycap.workflows.regression.analysis.measures import Measure, belonging_of
-from raycap.workflows.regression.analysis.outcome import Outcome, at, places_of, texts_of
+from raycap.workflows.regression.analysis.outcome import Outcome, at, texts_of
 from raycap.workflows.regression.analysis.sharing import (
     on_shared_rows,
     shared_images,
     shared_measures,
     with_ids_of,
 )
-from raycap.workflows.study.analysis.row_table import TEXT
+from raycap.workflows.study.analysis.row_table import TEXT, places_of
 
 EXAMPLES = 24
 CHANGED_ROWS = "changed_rows"
@@ -51,6 +52,7 @@ def compare_outcomes(
     if not lost:  # or else the loss is the cause, and the finding
         refuse_unusable(gates, unusable)
 
+    release_unused()
     reworded = _reworded(base, new, ids)
     results, changes = [], {}
     for name, pair in pairs.items():
@@ -138,7 +140,9 @@ def _paired_measures(
     base: Outcome, new: Outcome, ids: pd.Index, gates: Sequence[Gate] | None, seed: int
 ) -> tuple[dict[str, Sequence[Measure]], tuple[str, ...]]:
     """Also the default gates that are not needed."""
-    pairs = shared_measures(sides := on_shared_rows([base, new], ids))
+    sides = on_shared_rows([base, new], ids)
+    release_unused()
+    pairs = shared_measures(sides)
     # References say more, and can tell which of the two runs is the wrong one.
     judged_by_cider = pairs["cider"][1].size if "cider" in pairs else 0
     has_references = judged_by_cider >= max(MIN_IMAGES, len(ids) / 2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from heapq import nsmallest
 from typing import Any
 
@@ -49,8 +49,8 @@ class Measure:
     better: str | None
     """`higher` or `lower`; None where neither is."""
     images: pd.Index
-    table: Any
-    """[images, statistics], dense or sparse."""
+    numbers: Any
+    """Its `table`, or for a mean one number for each image."""
     of_sums: Callable[[np.ndarray], np.ndarray] = _ratio
     n: int | None = None
     """The images that bear on it, where that is not all of `images`."""
@@ -62,13 +62,20 @@ class Measure:
         return self.n or len(self.images)
 
     @property
+    def table(self) -> Any:
+        """[images, statistics], dense or sparse."""
+        if self.numbers.ndim == 1:
+            return np.c_[self.numbers.astype(float), np.ones(len(self.numbers))]
+        return self.numbers
+
+    @cached_property
     def value(self) -> float:
         return float(self.of_sums(self.table.sum(0)))
 
 
 def _mean(name: str, family: str, better: str | None, values: pd.Series) -> Measure:
-    values = (values.dropna() if values.hasnans else values).astype(float)
-    return Measure(name, family, better, values.index, np.c_[values, np.ones(len(values))])
+    values = values.dropna() if values.hasnans else values
+    return Measure(name, family, better, values.index, values.to_numpy())
 
 
 def measures_of(outcome: Outcome, truth: Mapping[str, ImageRecord]) -> dict[str, Measure]:

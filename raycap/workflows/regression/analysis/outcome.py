@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from raycap.ablation.catalog import where_ablation
 from raycap.ablation.names import Ablation
 from raycap.captioners.user_class import USER_CLASS
+from raycap.memory import release_unused
 from raycap.runs.folder import MANIFEST_FILE, RunFolder, captions_in, last_captions
 from raycap.runs.record import Record
 from raycap.schema import NO_ABLATION, ImageRecord, metric_columns
@@ -25,18 +26,13 @@ from raycap.workflows.study.analysis.row_table import (
     TEXT,
     as_frame,
     as_numbers,
+    places_of,
     study_shards,
     target_numbers,
 )
 
 BATCH = 1 << 14
 FILES = ["image_id", "file_name", "file_size"]
-
-
-def places_of(ids: Any, among: Any) -> np.ndarray:
-    """-1 for one that is not there. pandas' own look-ups keep an object for each id."""
-    found = pc.index_in(*(pa.array(pd.array(its, TEXT, copy=False)) for its in (ids, among)))
-    return found.fill_null(-1).to_numpy()
 
 
 def at(columns: Any, ids: pd.Index) -> Any:
@@ -93,8 +89,10 @@ class Outcome:
             errors += zip(*failed.to_pydict().values(), strict=True)
             tally += tally_rows(shard)
         said = last_captions(originals)
+        del originals
         cut = said["original_truncated"].cast(pa.float64()).to_numpy()
         said = by_id(said.drop_columns("original_truncated"))
+        release_unused()
         return cls(
             record,
             by_id(folder.read_table(MANIFEST_FILE, FILES).sort_by("image_id")),

@@ -11,8 +11,8 @@ from raycap.ablation.catalog import needs_of
 from raycap.metrics.scoring import FROM_CAPTIONER
 from raycap.schema import ImageRecord
 from raycap.workflows.regression.analysis.measures import Measure, measures_of
-from raycap.workflows.regression.analysis.outcome import Outcome, at, places_of
-from raycap.workflows.study.analysis.row_table import object_shape
+from raycap.workflows.regression.analysis.outcome import Outcome, at
+from raycap.workflows.study.analysis.row_table import object_shape, places_of
 
 
 def with_ids_of(new: Outcome, base: Outcome) -> Outcome:
@@ -88,6 +88,6 @@ def _on_the_same_images(sides: Sequence[Measure]) -> list[Measure]:
     return [
         side
         if side.images.equals(images)
-        else replace(side, images=images, table=side.table[places_of(images, side.images)])
+        else replace(side, images=images, numbers=side.numbers[places_of(images, side.images)])
         for side in sides
     ]

@@ -30,10 +30,13 @@ def by_group(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def describe(rows: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     metrics, cells = metrics_in(rows), []
-    labels = rows[["group", "ablation"]].reset_index(drop=True)
+    labels = rows[["group"]].reset_index(drop=True)
+    ablations = rows["ablation"].astype("category").array
     for group, in_group in by_group(labels):
-        for ablation, cell in in_group.groupby("ablation", observed=True):
-            described = _cell(rows, cell.index, metrics, (seed, "bootstrap", group, ablation))
+        codes = ablations.codes[in_group.index]
+        for code in np.unique(codes):
+            ablation, places = ablations.categories[code], in_group.index[codes == code]
+            described = _cell(rows, places, metrics, (seed, "bootstrap", group, ablation))
             cells.append({"group": group, "ablation": ablation} | described)
     return cells
 

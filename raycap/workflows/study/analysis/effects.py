@@ -10,7 +10,7 @@ from raycap.ablation.catalog import control_of, needs_of
 from raycap.seeding import generator
 from raycap.stats import MIN_IMAGES, bootstrap_means, number, paired_shares
 from raycap.workflows.study.analysis.descriptive import by_group
-from raycap.workflows.study.analysis.row_table import metrics_in
+from raycap.workflows.study.analysis.row_table import metrics_in, places_of
 
 # Upper ends of the region sizes, as shares of the image.
 SIZES = {"under 0.1%": 0.001, "0.1% to 1%": 0.01, "1% to 5%": 0.05, "over 5%": 1.0}
@@ -20,7 +20,8 @@ LEGIBILITIES = ("legible", "mixed", "illegible")
 def aligned(rows: pd.DataFrame, first: str, second: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of two ablations, by image that has both."""
     one, other = (rows[rows["ablation"] == name].set_index("image_id") for name in (first, second))
-    return one.align(other, join="inner", axis=0)
+    places = places_of(one.index, other.index)
+    return one[places >= 0], other.take(places[places >= 0])
 
 
 def paired(rows: pd.DataFrame, first: str, second: str) -> pd.DataFrame:
@@ -74,7 +75,7 @@ def _subsets(
     for group, some in by_group(pairs):
         yield "group", group, some
     size = pd.cut(pairs["area"], [0, *SIZES.values()], labels=list(SIZES))
-    legible = np.array([legibility.get(image) for image in pairs.index])
+    legible = np.array([*legibility.values(), ""], object)[places_of(pairs.index, list(legibility))]
     for by, labels, names in (("size", size, SIZES), ("legibility", legible, LEGIBILITIES)):
         for name in names:
             if len(some := pairs[labels == name]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from raycap.ablation.catalog import where_ablation
 from raycap.ablation.names import Ablation
+from raycap.memory import release_unused
 from raycap.metrics.scoring import METRICS
 from raycap.metrics.targets import believes, names_already
 from raycap.runs.folder import RunFolder
@@ -22,7 +24,8 @@ from raycap.words import is_latin
 
 ALL_GROUPS = "all"
 KEY = ["image_id", "ablation"]
-LABELS = ["image_id", "group", "ablation", "status"]
+KINDS = ["group", "ablation", "status"]
+LABELS = ["image_id", *KINDS]
 NUMBERS = ["area", "truncated", "identical", "outside_boxes", "pixel_change", "edge_density"]
 OF_TARGETS = ["mentioned", "target_lift", "believed", "said_before"]
 NOT_METRICS = {*LABELS, *NUMBERS, *OF_TARGETS, "original", "is_turned"}
@@ -37,7 +40,7 @@ FROM_BOXES = " (boxes)"
 @dataclass
 class RowTable:
     rows: pd.DataFrame
-    """LABELS as categories and NUMBERS and metrics as floats, as `in_order` sorts them."""
+    """KINDS as categories and NUMBERS and metrics as floats, as `in_order` sorts them."""
     problems: list[dict[str, object]]
     """Errors and skips, counted by ablation and reason."""
 
@@ -80,7 +83,7 @@ def in_order(tables: Iterable[pa.Table]) -> pd.DataFrame:
 
     Those with a captioned variant come first, so that `ok_rows` needs no copy.
     """
-    return as_frame(map(_marked, tables), first=["is_other"], categories=LABELS)
+    return as_frame(map(_marked, tables), first=["is_other"], categories=KINDS)
 
 
 def _marked(table: pa.Table) -> pa.Table:
@@ -95,6 +98,7 @@ def as_frame(
     table = pa.concat_tables(tables)
     order = pc.sort_indices(table, [(name, "ascending") for name in (*first, *KEY)])
     table, columns = table.drop_columns(first), {}
+    release_unused()
     for name in table.column_names:  # one at a time, so that the rows are never held twice
         column, table = table[name], table.drop_columns(name)
         if name in categories:
@@ -105,7 +109,7 @@ def as_frame(
             columns[name] = np.broadcast_to(np.nan, len(order))
         else:
             columns[name] = column.to_numpy()[order]
-        pa.default_memory_pool().release_unused()
+        release_unused()
     return pd.DataFrame(columns, copy=False)
 
 
@@ -113,6 +117,12 @@ def _as_categories(labels: pa.ChunkedArray) -> pd.Categorical:
     codes = pc.rank(labels, tiebreaker="dense").to_numpy().astype(np.int32) - 1
     names = labels.take(np.unique(codes, return_index=True)[1]).drop_null()
     return pd.Categorical.from_codes(np.where(labels.is_valid(), codes, -1), names.to_pandas())
+
+
+def places_of(ids: Any, among: Any) -> np.ndarray:
+    """-1 for one that is not there. pandas' own look-ups keep an object for each id."""
+    found = pc.index_in(*(pa.array(pd.array(its, TEXT, copy=False)) for its in (ids, among)))
+    return found.fill_null(-1).to_numpy()
 
 
 def ok_rows(rows: pd.DataFrame) -> pd.DataFrame:

@@ -109,7 +109,8 @@ def _most_telling(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[(rows["worth"] > 0) & (rows["jaccard"] < 1)]
     rows = rows.assign(order=rows["jaccard"].where(rows["worth"] > 1, -rows["jaccard"]))
     order = ["worth", "order", "image_id", "ablation"]
-    return rows.sort_values(order, ascending=[False, False, True, True]).head(1)
+    rows = rows.sort_values(order, ascending=[False, False, True, True])
+    return rows.take(range(min(1, len(rows))))  # a slice would keep every caption of its shard
 
 
 def _ends(rows: pd.DataFrame) -> pd.DataFrame:
