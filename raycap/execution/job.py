@@ -48,15 +48,17 @@ class Job:
 
     def complete(self) -> dict[str, Any]:
         with continuing(self.folder, self.record) as stored:
-            backlog = self.find_backlog(stored)
-            self.record["rows"] = backlog.counts
-            if backlog.kept or backlog.reused:
-                counts = backlog.kept, backlog.reused, len(backlog.missing)
-                log.info("%d rows are stored, %d reused, %d to make", *counts)
-            if backlog.missing:
-                made = self.make(backlog)
-                self.record["rows"]["made"], self.record["captioners"] = made.rows, made.actors
+            self._fill(self.find_backlog(stored))
             return self.sum_up()
+
+    def _fill(self, backlog: Backlog) -> None:
+        self.record["rows"] = backlog.counts
+        if backlog.kept or backlog.reused:
+            counts = backlog.kept, backlog.reused, len(backlog.missing)
+            log.info("%d rows are stored, %d reused, %d to make", *counts)
+        if backlog.missing:
+            made = self.make(backlog)
+            self.record["rows"]["made"], self.record["captioners"] = made.rows, made.actors
 
     def make(self, backlog: Backlog, take: Take | None = None) -> Made:
         portions = partial(self.portions, backlog.missing)

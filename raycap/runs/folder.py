@@ -257,17 +257,17 @@ def captions_in(shard: pa.Table, ablation: str | None = None, also: Sequence[str
 
 
 def last_captions(tables: Sequence[pa.Table]) -> pa.Table:
-    """One for each image, sorted by id."""
+    """One for each image, in no set order."""
     rows = pa.concat_tables(tables or [CAPTIONS.empty_table()])
-    order = pc.sort_indices(rows["image_id"])
+    order = pc.sort_indices(rows["image_id"]).to_numpy()
     ids = rows["image_id"].take(order)
     is_last = np.ones(len(ids), bool)
-    is_last[:-1] = pc.not_equal(ids[:-1], ids[1:])
-    return rows.take(order.filter(is_last))
+    is_last[order[:-1]] = pc.not_equal(ids[:-1], ids[1:])
+    return rows if is_last.all() else rows.filter(is_last)
 
 
 def by_image(captions: pa.Table) -> dict[str, str]:
-    return dict(zip(*captions.to_pydict().values(), strict=True))
+    return dict(zip(*captions.sort_by("image_id").to_pydict().values(), strict=True))
 
 
 @contextmanager

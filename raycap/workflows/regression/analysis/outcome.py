@@ -88,7 +88,7 @@ class Outcome:
             failed = shard.filter(pc.field("status") == "error").select(KEY)
             errors += zip(*failed.to_pydict().values(), strict=True)
             tally += tally_rows(shard)
-        said = last_captions(originals)
+        said = last_captions(originals).sort_by("image_id")
         del originals
         cut = said["original_truncated"].cast(pa.float64()).to_numpy()
         said = by_id(said.drop_columns("original_truncated"))

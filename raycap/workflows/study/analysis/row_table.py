@@ -102,7 +102,7 @@ def as_frame(
     for name in table.column_names:  # one at a time, so that the rows are never held twice
         column, table = table[name], table.drop_columns(name)
         if name in categories:
-            columns[name] = _as_categories(column.take(order))
+            columns[name] = _as_categories(column, order)
         elif name in LABELS:
             columns[name] = pd.array(column.take(order), TEXT)
         elif column.null_count == len(column):
@@ -113,10 +113,10 @@ def as_frame(
     return pd.DataFrame(columns, copy=False)
 
 
-def _as_categories(labels: pa.ChunkedArray) -> pd.Categorical:
-    codes = pc.rank(labels, tiebreaker="dense").to_numpy().astype(np.int32) - 1
-    names = labels.take(np.unique(codes, return_index=True)[1]).drop_null()
-    return pd.Categorical.from_codes(np.where(labels.is_valid(), codes, -1), names.to_pandas())
+def _as_categories(labels: pa.ChunkedArray, order: pa.Array) -> pd.Categorical:
+    names = labels.unique().drop_null().sort()
+    codes = pc.index_in(labels, names).fill_null(-1).to_numpy()
+    return pd.Categorical.from_codes(codes[order], names.to_pandas())
 
 
 def places_of(ids: Any, among: Any) -> np.ndarray:
