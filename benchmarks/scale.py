@@ -14,6 +14,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
 from pathlib import Path
+from statistics import mean
 
 from benchmarks.checks import Checks
 from benchmarks.measuring import measure, parser
@@ -122,16 +123,18 @@ def main():
             # The proxy is kept out of the way except where it adds the delay.
             through_proxy = os.environ["AWS_ENDPOINT_URL"]
             os.environ["AWS_ENDPOINT_URL"] = direct = f"http://127.0.0.1:{store.port}"
-            bare = bare_pool_rate(2000)
-            print(f"bare process pool: {bare:.0f} images/s")
             rate = through_the_graph(2000, "small")[1]
-            checks.at_least("share of the bare pool's rate", rate / bare, 0.7)
             os.environ["AWS_ENDPOINT_URL"], store.proxy.delay = through_proxy, 0.03
             checks.at_least(
                 "share kept with 30 ms a request", through_the_graph(2000, "slow")[1] / rate, 0.8
             )
             os.environ["AWS_ENDPOINT_URL"] = direct
+            # The peer runs on both sides of it, since a shared machine's speed drifts.
+            bare = [bare_pool_rate(2000)]
             largest, medium_rate, command = through_the_graph(8000, "medium")
+            bare.append(bare_pool_rate(2000))
+            print("bare process pool: {:.0f} and {:.0f} images/s".format(*bare))
+            checks.at_least("share of the bare pool's rate", medium_rate / mean(bare), 0.7)
             checks.at_most("time an image, 8,000 over 2,000", rate / medium_rate, 1.2)
             checks.at_most("repeating that finished run, s", measure(command).seconds, 10)
             if args.full:
