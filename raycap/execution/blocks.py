@@ -4,11 +4,11 @@ A failure that the user must hear of travels in the same way, and so arrives as 
 """
 
 import pickle
+import zlib
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from compression import zstd
 
 from raycap.errors import RaycapError
 
@@ -31,8 +31,8 @@ def from_block(block: pa.Table) -> list[Any]:
 
 def to_small_block(content: Any) -> pa.Table:
     """For what waits long in the object store."""
-    return to_block([zstd.compress(pickle.dumps(content))])
+    return to_block([zlib.compress(pickle.dumps(content), 1)])
 
 
 def from_small_block(block: pa.Table) -> Any:
-    return pickle.loads(zstd.decompress(*from_block(block)))
+    return pickle.loads(zlib.decompress(*from_block(block)))
