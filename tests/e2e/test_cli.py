@@ -90,17 +90,19 @@ def test_a_run_survives_ctrl_c_sigterm_and_kill(tmp_path, monkeypatch):
     }
     command = [sys.executable, "-m", TRIVIAL, "run", *flags(options)]
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        has_ray = stop != signal.SIGINT  # SIGTERM becomes an interrupt, so it shows Ray's part
         shards = max(1, len(folder.shard_names()))
         driver = psutil.Popen(
             command,
-            env=os.environ | slow,
+            env=os.environ | slow | {"TRIVIAL_IN_PROCESS": "" if has_ray else "1"},
             stderr=subprocess.PIPE,
             text=True,
             # A test run started in the background inherits an ignored SIGINT.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         wait_for(lambda shards=shards: len(folder.shard_names()) > shards)
-        assert_keeps_to_this_machine(driver)
+        if has_ray:
+            assert_keeps_to_this_machine(driver)
         # Ray's two agents outlive a killed driver by a minute, and then end by themselves.
         children = [
             c for c in driver.children(recursive=True) if "Agent" not in "".join(c.cmdline())

@@ -21,3 +21,9 @@ def no_ray(monkeypatch):
 def figures_made_but_not_rendered(monkeypatch):
     """Rendering takes most of a small run's time. The tests of pages, in e2e and unit, do it."""
     monkeypatch.setattr("raycap.workflows.study.report.figures.saved", lambda draw: draw() and b"-")
+
+
+@pytest.fixture
+def no_proof(monkeypatch):
+    """For tests of the real model that make the start-up proof's comparison themselves."""
+    monkeypatch.setattr("raycap.captioners.hf.engine.recall", lambda *_: "")

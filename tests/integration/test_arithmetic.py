@@ -53,7 +53,7 @@ def test_only_weights_that_bf16_holds_exactly_are_narrowed():
     assert model(x).equal(expected)
 
 
-def test_the_real_model_on_emulated_tensor_cores_writes_the_same(monkeypatch):
+def test_the_real_model_on_emulated_tensor_cores_writes_the_same(monkeypatch, no_proof):
     from skimage import data
 
     engine = resolve_engine(CaptionSettings())

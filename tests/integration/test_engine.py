@@ -218,7 +218,7 @@ def test_tiles_are_the_processors_bytes(width, height, split, longest, resample)
         np.testing.assert_array_equal(tiles, np.moveaxis(expected, 1, -1))
 
 
-def test_the_real_model_equals_generate():
+def test_the_real_model_equals_generate(no_proof):
     from skimage import data
 
     engine = resolve_engine(CaptionSettings())
