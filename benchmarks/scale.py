@@ -69,7 +69,10 @@ def through_the_graph(count, name):
         "--metrics=jaccard",
     ]
     with tempfile.NamedTemporaryFile("r") as arrivals:
-        measured = measure(command, env=os.environ | {"TRIVIAL_ARRIVALS": arrivals.name})
+        # Seldom, since reading the processes' memory maps takes time from the graph.
+        measured = measure(
+            command, every=count / 800, env=os.environ | {"TRIVIAL_ARRIVALS": arrivals.name}
+        )
         times, images = zip(*(map(float, line.split()) for line in arrivals), strict=True)
     assert RunFolder(spec.out).read_json("summary.json")["images"]["total"] == count
     rate = sum(images[1:]) / (times[-1] - times[0])

@@ -12,6 +12,7 @@ from tests.support.loopback import PATIENCE_S, endpoint_port, free_port, stay_on
 HOME = tempfile.TemporaryDirectory(prefix="raycap-home-")
 stay_on_loopback(HOME.name)
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, so no thread may spin
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or a job's actors starve beside them)
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -27,7 +27,6 @@ def stay_on_loopback(home):
         PYTHONPATH=str(REPOSITORY),
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_USAGE_STATS_ENABLED="0",
-        RAY_worker_niceness="0",  # or a job's actors starve beside the other tests
         RAY_DATA_USAGE_DISABLED="1",
         RAY_USAGE_STATS_REPORT_URL="file:///dev/null",
         RAYCAP_SIMULATED_GPUS="1",
