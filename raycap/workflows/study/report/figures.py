@@ -146,10 +146,12 @@ def _agreement(summary: Summary) -> Figure | None:
     if not agreement["pairs"]:
         return None
     figure = Figure((WIDTH, 2.6), layout="constrained")
+    varying = list(agreement["z_histograms"])
+    reference = "jaccard" if "jaccard" in varying else varying[0]
     gaps = {
         " − ".join(pair["metrics"]): pair["z_difference_histogram"]
         for pair in agreement["pairs"]
-        if "jaccard" in pair["metrics"]
+        if reference in pair["metrics"]
     }
     panels = {"Disturbance, z-normalised": agreement["z_histograms"], "Differences in z": gaps}
     for axes, (title, histograms) in zip(figure.subplots(1, 2), panels.items(), strict=True):
