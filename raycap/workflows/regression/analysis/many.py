@@ -77,8 +77,7 @@ def compare_many(runs: Mapping[str, Outcome]) -> dict[str, Any]:
 
 
 def _lost(jaccard: Measure) -> Measure:
-    table = np.c_[1 - jaccard.table[:, 0], jaccard.table[:, 1]]
-    return Measure(jaccard.name, jaccard.family, None, jaccard.images, table)
+    return Measure(jaccard.name, jaccard.family, None, jaccard.images, 1 - jaccard.numbers)
 
 
 def _estimates(
