@@ -16,7 +16,6 @@ from raycap.execution.pools import remote_pool, size_pools
 from raycap.runs.folder import RunFolder
 from raycap.spec import ComputeSpec
 from tests.support.helpers import assert_same_rows, run_trivial, write_dataset
-from tests.support.in_process import in_process
 from tests.support.loopback import PATIENCE_S, wait_for
 from tests.support.trivial_captioner import DigestCaptioner
 
@@ -110,11 +109,11 @@ def test_each_captioner_holds_its_own_gpu_and_a_lost_node_costs_no_row(tmp_path,
             seen.with_name("go").touch()
             cluster.add_node(num_cpus=1, num_gpus=1, **store)
             result = running.result(PATIENCE_S)
+        calm = run_trivial(options, address=cluster.address, device="cpu", out=tmp_path / "calm")
     finally:
         cluster.shutdown()
-    with in_process():
-        calm = run_trivial(options, out=tmp_path / "calm")
     captioners = RunFolder(result.out).record()["captioners"]
     assert all(len(actor["gpus"]) == 1 for actor in captioners)
     assert len({(actor["node"], *actor["gpus"]) for actor in captioners}) == 3
+    assert RunFolder(calm.out).record()["captioners"][0]["gpus"] == []
     assert_same_rows(result.rows(), calm.rows())
