@@ -26,8 +26,14 @@ FILES_AT_ONCE = 64
 
 def list_files(location: str, is_wanted: Callable[[str], bool]) -> list[ImageRecord]:
     """In order. A folder's archives and shards are opened only if no loose file is wanted."""
-    listed = _listings(location, is_wanted)
-    return [_record(name, entry) for entries in listed for name, entry in entries]
+    return list(chain.from_iterable(files_by_archive(location, is_wanted)))
+
+
+def files_by_archive(
+    location: str, is_wanted: Callable[[str], bool]
+) -> Iterator[list[ImageRecord]]:
+    for listing in _listings(location, is_wanted):
+        yield [_record(name, entry) for name, entry in listing]
 
 
 Listing = list[tuple[str, storage.Entry | archives.Member | Cell]]

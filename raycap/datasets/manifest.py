@@ -1,10 +1,11 @@
 """The files under `--images`, joined to their annotations, selected and put in seeded order."""
 
 import gc
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import batched, chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,7 @@ from raycap.datasets.annotations import AnnotatedImage, AnnotationFile
 from raycap.datasets.coco import category_name
 from raycap.datasets.formats import read_annotations
 from raycap.datasets.groups import assign_group
-from raycap.datasets.image_files import (
-    FILES_AT_ONCE,
-    ImageReader,
-    Unread,
-    list_images,
-    stored_order,
-)
+from raycap.datasets.image_files import FILES_AT_ONCE, ImageReader, Unread, list_images
 from raycap.datasets.image_table import ImageTable
 from raycap.datasets.images import BadImage, Size, size_as_taken
 from raycap.datasets.matching import match, number_in
@@ -30,6 +25,8 @@ from raycap.errors import InputError, StorageError, suggest
 from raycap.schema import MANIFEST, ImageRecord, TextBox
 from raycap.seeding import digest
 from raycap.spec import DatasetSpec, JobSpec
+
+FLAGS = ("instances", "captions", "text", "groups")
 
 
 @dataclass
@@ -62,12 +59,11 @@ def build_manifest(spec: DatasetSpec) -> Manifest:
     places = np.arange(len(joiner.files))
     if chosen or holds or lacks:
         places = joiner.places_of(
-            image.file_name
-            for image in joiner.annotated.values()
-            if image.categories is not None
-            and (not chosen or chosen.intersection(image.categories))
-            and holds.issubset(image.categories)
-            and lacks.isdisjoint(image.categories)
+            name
+            for name, found in joiner.found["instances"].items()
+            if (not chosen or chosen.intersection(found.labels))
+            and holds.issubset(found.labels)
+            and lacks.isdisjoint(found.labels)
         )
         if not len(places):
             asked = [("one of", chosen), ("all of", holds), ("none of", lacks)]
@@ -76,7 +72,8 @@ def build_manifest(spec: DatasetSpec) -> Manifest:
     # Any prefix of this order is a fair sample, so a larger limit contains a smaller one.
     draws = (int(digest(spec.seed, "sample", i), 16) for i in joiner.files.values("image_id"))
     order = np.fromiter(draws, np.uint64)[places].argsort(kind="stable")
-    manifest.images = joiner.images_at(places[order[: spec.limit or None]])
+    with without_garbage_collection():
+        manifest.images = joiner.images_at(places[order[: spec.limit or None]])
     return manifest
 
 
@@ -98,95 +95,114 @@ def without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _is_named(images: ImageTable, names: Iterable[str]) -> np.ndarray:
+    return np.array(pc.is_in(images.table["file_name"], pa.array(names, pa.string())))
+
+
 class _Joiner:
-    """Only the images that an annotation file names become objects."""
+    """An image's annotations become part of its record only on their way into the table."""
 
     def __init__(self, spec: DatasetSpec) -> None:
         self.manifest = Manifest()
         self.files = list_images(spec.images, self.manifest.problems)
-        self.annotated: dict[str, ImageRecord] = {}
+        self.found: dict[str, dict[str, AnnotatedImage]] = {flag: {} for flag in FLAGS}
+        """By the option that names an annotation file, and by the name of an image's file."""
         self._annotated_ids: dict[str, str] = {}
-        self._spec, self._in_shares = spec, defaultdict[str, dict[str, int]](dict)
+        self._images, self._exif = spec.images, spec.exif or ""
         hint = f"{spec.images.rpartition('/')[2]} {self.files[0].file_name}"
-        has_text = {}
 
         if spec.instances:
-            instances = read_annotations("instances", spec.instances, hint)
-            self.manifest.categories = instances.categories
-            for record, found in self._join("instances", instances):
-                if found.share_digits and found.items:
-                    self._in_shares[record.file_name]["instances"] = found.share_digits
-                record.instances, record.categories = found.items, sorted(set(found.labels))
+            self._join("instances", file := read_annotations("instances", spec.instances, hint))
+            self.manifest.categories = file.categories
             self.manifest.object_shape = coco.shape_of(
-                found for record in self.annotated.values() for found in record.instances
+                instance for found in self.found["instances"].values() for instance in found.items
             )
         if spec.captions:
-            for record, found in self._join(
-                "captions", read_annotations("captions", spec.captions, hint)
-            ):
-                record.references = found.items
-                if found.labels:
-                    self.manifest.splits[record.file_name] = found.labels[0]
+            self._join("captions", read_annotations("captions", spec.captions, hint))
+            self.manifest.splits = {
+                name: found.labels[0]
+                for name, found in self.found["captions"].items()
+                if found.labels
+            }
         if spec.text:
-            for record, found in self._join("text", read_annotations("text", spec.text, hint)):
-                if found.share_digits and found.items:
-                    self._in_shares[record.file_name]["boxes"] = found.share_digits
-                sizes = [(1, 1)] if found.share_digits else record.sizes[:1]
-                record.boxes = self._inside(found.items, sizes)
-                record.has_faulty_text = found.has_faulty_text
-                has_text[record.file_name] = bool(found.labels)
+            self._join("text", read_annotations("text", spec.text, hint))
+            for name, found in self.found["text"].items():
+                sizes = [(1, 1)] if found.share_digits else self._sizes(name)[:1]
+                found.items = self._inside(found.items, sizes)
         self._name_images()
-        for record in self.annotated.values():
-            assign_group(record, has_text.get(record.file_name))
         if spec.groups:
-            for record, found in self._join("groups", read_annotations("groups", spec.groups)):
-                record.columns = dict(found.items[0])
-                record.group = record.columns.pop("group", record.group)
-                record.prompt = record.columns.pop("prompt", "")
+            self._join("groups", read_annotations("groups", spec.groups))
 
     def places_of(self, names: Iterable[str]) -> np.ndarray:
         """In the listing, and in its order."""
-        named = pa.array(list(names), pa.string())
-        return np.flatnonzero(pc.is_in(self.files.table["file_name"], named))
+        return np.flatnonzero(_is_named(self.files, names))
 
     def images_at(self, places: np.ndarray) -> ImageTable:
         chosen = self.files.take(places)
         self._turn_shares_into_pixels(chosen)
-        found = pc.index_in(chosen.table["file_name"], pa.array(self.annotated, pa.string()))
-        numbers, every = found.drop_null().to_pylist(), list(self.annotated.values())
+        is_annotated = _is_named(chosen, chain.from_iterable(self.found.values()))
+        annotated = map(self._annotate, chosen.take(np.flatnonzero(is_annotated)))
         # The images that no file annotates share one blank record.
-        records = [ImageRecord("", "", exif=self._spec.exif or ""), *(every[n] for n in numbers)]
-        is_annotated = np.array(found.is_valid())
+        records = chain([ImageRecord("", "", exif=self._exif)], annotated)
         names = [name for name in MANIFEST.names if name not in chosen.table.column_names]
         table, said = chosen.table, ImageTable.of(records, names).table.select(names)
         for name in names:
             table = table.append_column(name, said[name].take(is_annotated.cumsum() * is_annotated))
         return ImageTable(table)
 
+    def _said_of(self, name: str) -> list[AnnotatedImage]:
+        return [by_name[name] for by_name in self.found.values() if name in by_name]
+
+    def _sizes(self, name: str) -> list[Size]:
+        return list(dict.fromkeys(found.size for found in self._said_of(name) if found.size))
+
+    def _annotate(self, image: ImageRecord) -> ImageRecord:
+        name = image.file_name
+        image.exif, image.sizes = self._exif, self._sizes(name)
+        image.upright = any(found.upright for found in self._said_of(name))
+        if found := self.found["instances"].get(name):
+            image.instances, image.categories = found.items, sorted(set(found.labels))
+        if found := self.found["captions"].get(name):
+            image.references = found.items
+        if text := self.found["text"].get(name):
+            image.boxes, image.has_faulty_text = text.items, text.has_faulty_text
+        assign_group(image, bool(text.labels) if text else None)
+        if found := self.found["groups"].get(name):
+            image.columns = dict(found.items[0])
+            image.group = image.columns.pop("group", image.group)
+            image.prompt = image.columns.pop("prompt", "")
+        return image
+
     def _turn_shares_into_pixels(self, chosen: ImageTable) -> None:
         """Of the chosen images only, since each is read for its size."""
-        names = filter(self._in_shares.__contains__, chosen.values("file_name"))
-        waiting = [self.annotated[name] for name in names]
-        waiting.sort(key=stored_order)
-        reader = ImageReader(self._spec.images)
-        for start in range(0, len(waiting), FILES_AT_ONCE):
-            some = waiting[start : start + FILES_AT_ONCE]
+        names = (
+            name
+            for by_name in self.found.values()
+            for name, found in by_name.items()
+            if found.share_digits and found.items
+        )
+        waiting = chosen.take(np.flatnonzero(_is_named(chosen, names)))
+        reader = ImageReader(self._images)
+        for some in map(list, batched(waiting.take(waiting.stored_order()), FILES_AT_ONCE)):
             for image, data in zip(some, reader(some), strict=True):
-                if isinstance(data, Unread) and data.retry and image.file_size:
-                    raise StorageError(f"{self._spec.images}: {image.file_name} is {data.reason}")
-                size = next(iter(image.sizes), (1, 1))  # an image that is no use gets error rows
-                if isinstance(data, bytes) and not image.sizes:
-                    with suppress(BadImage):
-                        size = size_as_taken(data, image.exif)
-                for kind, digits in self._in_shares[image.file_name].items():
-                    setattr(image, kind, [scaled(r, size, digits) for r in getattr(image, kind)])
+                size = self._size_of(image, data)
+                for found in self._said_of(image.file_name):
+                    if found.share_digits:
+                        found.items = [scaled(r, size, found.share_digits) for r in found.items]
 
-    def _join(self, flag: str, file: AnnotationFile) -> list[tuple[ImageRecord, AnnotatedImage]]:
+    def _size_of(self, image: ImageRecord, data: bytes | Unread) -> Size:
+        if isinstance(data, Unread) and data.retry and image.file_size:
+            raise StorageError(f"{self._images}: {image.file_name} is {data.reason}")
+        if sizes := self._sizes(image.file_name):
+            return sizes[0]
+        if isinstance(data, bytes):
+            with suppress(BadImage):
+                return size_as_taken(data, self._exif)
+        return 1, 1  # an image that is no use gets error rows
+
+    def _join(self, flag: str, file: AnnotationFile) -> None:
         ids = {image_id: name for name, image_id in reversed(self._annotated_ids.items())}
-        matched = match(file, list(self.files.values("file_name")), ids)
-        for record in self.files.take(self.places_of(matched.keys() - self.annotated.keys())):
-            record.exif = self._spec.exif or ""
-            self.annotated[record.file_name] = record
+        self.found[flag] = matched = match(file, list(self.files.values("file_name")), ids)
         file.problems["annotated images with no file"] = len(file.images) - len(matched)
         self.manifest.problems.update({f"{flag}: {p}": n for p, n in file.problems.items() if n})
         if file.labelled_by:
@@ -194,10 +210,6 @@ class _Joiner:
         for name, found in matched.items():
             if found.image_id and not file.labelled_by:  # a model's ids are made up
                 self._annotated_ids.setdefault(name, found.image_id)
-            self.annotated[name].upright |= found.upright
-            if found.size and found.size not in self.annotated[name].sizes:
-                self.annotated[name].sizes.append(found.size)
-        return [(self.annotated[name], found) for name, found in matched.items()]
 
     def _inside(self, boxes: Sequence[TextBox], sizes: Sequence[Size]) -> list[TextBox]:
         inside = [box for box in boxes if box.touches(*sizes)]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from raycap import storage
 from raycap.datasets import parquet_images
@@ -14,7 +15,7 @@ from raycap.datasets.caption_cells import (
     captions_in,
 )
 from raycap.datasets.files import decode, parse_json
-from raycap.datasets.image_files import is_image, list_files, read_files
+from raycap.datasets.image_files import files_by_archive, is_image, read_files
 from raycap.datasets.parquet_images import Cell
 from raycap.datasets.references import gather
 from raycap.errors import InputError
@@ -33,24 +34,28 @@ def holds_shards(location: str) -> bool:
 
 
 def read_shard_captions(location: str, hint: str = "") -> AnnotationFile:
-    files = list_files(location, is_image)
-    rows = [*_in_columns(location, files), *_beside_images(location, files)]
-    if not any(captions for _, captions in rows):
+    return gather(location, _rows(location))
+
+
+def _rows(location: str) -> Iterator[tuple[str, str, list[str], str]]:
+    has_any = False
+    for files in files_by_archive(location, is_image):
+        for name, captions in chain(_in_columns(files), _beside_images(location, files)):
+            has_any = has_any or bool(captions)
+            yield "", name, captions, ""
+    if not has_any:
         raise InputError(f"{location}: no image in it has a .txt, a .json or a column of captions")
-    return gather(location, (("", name, captions, "") for name, captions in rows))
 
 
-def _in_columns(location: str, files: list[ImageRecord]) -> Iterator[tuple[str, list[str]]]:
-    by_shard = defaultdict(list)
-    for record in (record for record in files if isinstance(record.member, Cell)):
-        by_shard[record.member.archive].append(record)
-    for shard, records in by_shard.items():
-        with parquet_images.opened(shard) as file:
-            if not (columns := caption_columns(file.schema_arrow.names, NAMES)):
-                raise InputError(f"{shard}: no column 'caption'")
-            said = captions_by_row(file.read(columns).to_pandas(), shard, NAMES)
-        names = (record.file_name for record in sorted(records, key=lambda record: record.member))
-        yield from zip(names, said, strict=True)
+def _in_columns(files: list[ImageRecord]) -> Iterator[tuple[str, list[str]]]:
+    if not (files and isinstance(files[0].member, Cell)):
+        return
+    with parquet_images.opened(shard := files[0].member.archive) as file:
+        if not (columns := caption_columns(file.schema_arrow.names, NAMES)):
+            raise InputError(f"{shard}: no column 'caption'")
+        said = captions_by_row(file.read(columns).to_pandas(), shard, NAMES)
+    names = (record.file_name for record in sorted(files, key=lambda record: record.member))
+    yield from zip(names, said, strict=True)
 
 
 def _sample(name: str) -> str:
