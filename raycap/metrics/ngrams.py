@@ -93,6 +93,15 @@ class DocumentFrequencies:
             by_order.append(pd.Series(once_an_image).value_counts(sort=False).astype(np.int32))
         return cls(len(references.per_image), by_order)
 
+    @classmethod
+    def merged(cls, parts: Sequence[DocumentFrequencies]) -> DocumentFrequencies:
+        """Of different images."""
+        by_order = [
+            pd.concat(counts).groupby(level=0, sort=False).sum()
+            for counts in zip(*(part.by_order for part in parts), strict=True)
+        ]
+        return cls(sum(part.images for part in parts), by_order)
+
     @property
     def tell_images_apart(self) -> bool:
         """If not, as with one image, every weight is 0 and so is any caption's CIDEr."""

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raycap.errors import InputError, suggest
 from raycap.metrics.ngrams import NO_CIDER, Comparison, DocumentFrequencies, References, Sentences
@@ -22,6 +23,9 @@ from raycap.settings import SENTENCE_ENCODER
 from raycap.words import VERSION, is_latin, normalized, words
 
 Captions = Sequence[str]
+
+# Images whose references are counted at once. Their words take a few KB an image.
+CORPUS_BATCH = 1 << 15
 
 # The 2016 study's list, kept so that its figures can be compared.
 JACCARD_IGNORES = frozenset(["for", "a", "of", "the", "and", "to", "in", "its", "his", "her"])
@@ -90,8 +94,9 @@ class Scorer:
     """
 
     def __init__(self, names: Sequence[str], references: Iterable[Captions] = ()) -> None:
-        self._corpus = [captions for captions in references if captions]
-        corpus = digest(self._corpus) if any(METRICS[n].needs_references for n in names) else ""
+        are_needed = any(METRICS[name].needs_references for name in names)
+        listed = [captions for captions in references if captions] if are_needed else []
+        corpus, self._corpus = digest(listed), pa.array(listed, pa.list_(pa.large_string()))
         self.signatures = {name: f"{METRICS[name].signature()}|words {VERSION}" for name in names}
         """By metric, all that its values depend on beside the two captions."""
         for name in names:
@@ -127,7 +132,9 @@ class Scorer:
 
     @cached_property
     def frequencies(self) -> DocumentFrequencies:
-        return DocumentFrequencies.of(References(self._corpus))
+        starts = range(0, max(1, len(self._corpus)), CORPUS_BATCH)
+        parts = (self._corpus[start : start + CORPUS_BATCH].to_pylist() for start in starts)
+        return DocumentFrequencies.merged([DocumentFrequencies.of(References(p)) for p in parts])
 
     @cached_property
     def embedder(self) -> Any:
