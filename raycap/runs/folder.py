@@ -10,6 +10,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -38,11 +40,11 @@ MANIFEST_GROUP = 2048
 # With no checksum, a flipped bit can be read as another number.
 PARQUET_OPTIONS: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
 CAPTIONS = pa.schema({"image_id": pa.string(), "caption": pa.string()})
-_IS_ANNOTATED = (
-    pc.field("categories").is_valid()
-    | (pc.list_value_length(pc.field("references")) > 0)
-    | (pc.list_value_length(pc.field("boxes")) > 0)
-)
+_HAS = {
+    "categories": pc.field("categories").is_valid(),
+    "references": pc.list_value_length(pc.field("references")) > 0,
+    "boxes": pc.list_value_length(pc.field("boxes")) > 0,
+}
 
 
 def _no_claim() -> None:
@@ -215,14 +217,18 @@ class RunFolder:
         """In the seeded order."""
         return self.read_table(MANIFEST_FILE, ["image_id"])["image_id"]
 
+    def references(self) -> pa.Table:
+        """`image_id` and `references` of the images that have some, in the seeded order."""
+        return self.read_table(MANIFEST_FILE, ["image_id", "references"]).filter(_HAS["references"])
+
     def each_image(
         self,
         *,
         without: Collection[str] = (),
         only: Iterable[str] | None = None,
-        annotated: bool = False,
+        having: Collection[str] = (),
     ) -> Iterator[ImageRecord]:
-        """The manifest, less the fields in `without`."""
+        """The manifest, less the fields in `without`. `having`: with any of these annotations."""
         wanted = None if only is None else pa.array(list(only), pa.string())
         with open_parquet(self.path(MANIFEST_FILE)) as file:
             groups: Iterable[int] = range(file.num_row_groups)
@@ -236,8 +242,8 @@ class RunFolder:
                 table = file.read_row_group(group, columns)
                 if wanted is not None:
                     table = table.filter(is_wanted[starts[group] : starts[group + 1]])
-                if annotated:
-                    table = table.filter(_IS_ANNOTATED)
+                if having:
+                    table = table.filter(reduce(or_, map(_HAS.get, having)))
                 for batch in table.to_batches():
                     yield from image_records(batch)
 

@@ -169,7 +169,7 @@ def test_chair_counts_what_neither_annotations_nor_references_show():
         "3": ImageRecord("3", ""),
     }
     said = {"1": "a kitten, a toilet and a sink", "2": "a field", "3": "a dog"}
-    scores = chair_scores(Truth(images, NAMES).chair(said))
+    scores = chair_scores(Truth(images.items(), NAMES).chair(said))
     assert (scores["per_sentence"]["rate"], scores["per_mention"]["rate"]) == (1 / 2, 1 / 3)
 
 
@@ -185,7 +185,11 @@ def reliance(random, images, kept, hidden, there):
         return {i: "a sink" if random.random() < chance else "a room" for i in has_sink}
 
     found = Reliance(
-        Truth(records, NAMES), priors, said(there), {"toilet": said(kept)}, {"toilet": said(hidden)}
+        Truth(records.items(), NAMES),
+        priors,
+        said(there),
+        {"toilet": said(kept)},
+        {"toilet": said(hidden)},
     )
     assert [(pair["cue"], pair["companion"]) for pair in found.pairs] == [("toilet", "sink")]
     return found.score(0)
@@ -204,11 +208,9 @@ def test_prior_reliance_covers_its_true_value_and_decides_the_verdict():
 
 
 def test_a_blind_caption_never_sees_its_own_references():
-    shared = {
-        str(i): ImageRecord(str(i), "", references=["a dog runs in a park"]) for i in range(10)
-    }
+    shared = {str(i): ["a dog runs in a park"] for i in range(10)}
     found = blind_baseline(shared, dict.fromkeys(shared, "The dog."), {})["captions"]
     assert found["word_statistics"]["example"] == "a dog runs in a park"
-    private = {i: ImageRecord(i, "", references=[f"w{i} x{i} y{i}"]) for i in shared}
+    private = {i: [f"w{i} x{i} y{i}"] for i in shared}
     found = blind_baseline(private, {i: f"w{i} z" for i in shared}, {})["captions"]
     assert found["word_statistics"]["example"] == "w0"

@@ -127,7 +127,9 @@ def _health(outcome: Outcome) -> Iterator[Measure]:
 
 def _objects(outcome: Outcome, images: Mapping[str, ImageRecord]) -> Iterator[Measure]:
     categories = {name for image in images.values() for name in image.categories or ()}
-    truth = Truth(images, ObjectNames(outcome.record.get("categories") or sorted(categories)))
+    truth = Truth(
+        images.items(), ObjectNames(outcome.record.get("categories") or sorted(categories))
+    )
     if not truth.held:
         return
     said = outcome.captions_of(images)
@@ -148,7 +150,8 @@ def _objects(outcome: Outcome, images: Mapping[str, ImageRecord]) -> Iterator[Me
 
     kept, hidden = by_cue(outcome.cue_captions)
     if kept.keys() & hidden.keys():
-        priors, _ = training_priors(outcome.record, images, phrases_for(kept))
+        references = [text for image in images.values() for text in image.references]
+        priors, _ = training_priors(outcome.record, [references], phrases_for(kept))
         reliance = priors and Reliance(truth, priors, said, kept, hidden)
         if reliance and (n := min(reliance.images)):
             table = reliance.table(ids)

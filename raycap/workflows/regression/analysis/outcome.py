@@ -96,7 +96,7 @@ class Outcome:
         return cls(
             record,
             by_id(folder.read_table(MANIFEST_FILE, FILES).sort_by("image_id")),
-            folder.images(without=["instances"], annotated=True),
+            folder.images(without=["instances"], having=["categories", "references"]),
             said.assign(truncated=cut if tells_truncation(record) else np.nan),
             as_frame(tables.pop() for _ in range(len(tables))),
             cue_captions,

@@ -6,10 +6,14 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from raycap.metrics.corpus import CorpusScorer
-from raycap.schema import ImageRecord
+from raycap.runs.folder import RunFolder, by_image
 from raycap.words import STOP_WORDS, words
 
+BLANK = "all:blackout"
 FOLDS = 5
 MAX_IMAGES = 5000
 MAX_EXAMPLES = 300
@@ -51,18 +55,32 @@ def _grow(start: str, examples: Sequence[Sequence[str]]) -> list[str]:
     return grown
 
 
+def blind_baseline_of(folder: RunFolder, references: pa.Table) -> dict[str, Any] | None:
+    """On the first of the images in `references` that the run has captioned."""
+    if not len(references):
+        return None
+    originals, blank = folder.caption_table(), folder.caption_table(BLANK)
+    for captions in (originals, blank) if len(blank) else (originals,):
+        references = references.filter(pc.is_in(references["image_id"], captions["image_id"]))
+    chosen = references[:MAX_IMAGES]
+    is_chosen = pc.field("image_id").isin(chosen["image_id"])
+    return blind_baseline(
+        dict(zip(*chosen.to_pydict().values(), strict=True)),
+        by_image(originals.filter(is_chosen)),
+        by_image(blank.filter(is_chosen)),
+    )
+
+
 def blind_baseline(
-    images: Mapping[str, ImageRecord], originals: Mapping[str, str], blank: Mapping[str, str]
+    references: Mapping[str, Sequence[str]], originals: Mapping[str, str], blank: Mapping[str, str]
 ) -> dict[str, Any] | None:
-    """`blank` holds the captions of `all:blackout`, if the run has them. None without references.
+    """`blank` holds the captions of `all:blackout`, if the run has them.
 
     An image's own references never feed its blind caption: those of the other folds do.
     """
-    ids = [i for i, image in images.items() if image.references and i in originals]
-    ids = [i for i in ids if i in blank or not blank][:MAX_IMAGES]
-    if len(ids) < FOLDS:
+    if len(ids := list(references)) < FOLDS:
         return None
-    tokenized = [list(map(words, images[image_id].references)) for image_id in ids]
+    tokenized = [list(map(words, captions)) for captions in references.values()]
     chains = [
         WordChain([c for index, cs in enumerate(tokenized) if index % FOLDS != fold for c in cs])
         for fold in range(FOLDS)
@@ -74,6 +92,6 @@ def blind_baseline(
     }
     if blank:
         sets["blank_image"] = [blank[image_id] for image_id in ids]
-    scorer = CorpusScorer([images[image_id].references for image_id in ids])
+    scorer = CorpusScorer(list(references.values()))
     scored = {name: scorer(captions) | {"example": captions[0]} for name, captions in sets.items()}
     return {"images": len(ids), "captions": scored}

@@ -1,7 +1,7 @@
 """Objects that a caption names and the image lacks: CHAIR, and `prior_reliance`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -34,16 +34,19 @@ Captions = Mapping[str, str]
 class Truth:
     """What each image holds: its annotated objects, and those that its references name."""
 
-    def __init__(self, images: Mapping[str, ImageRecord], names: ObjectNames) -> None:
-        self.names = names
-        self.annotated = {
-            i: set(r.categories) for i, r in images.items() if r.categories is not None
-        }
-        self.held = {
-            image_id: annotated.union(*map(names.mentions, images[image_id].references))
-            for image_id, annotated in self.annotated.items()
-        }
-        self.with_references = sum(bool(images[image_id].references) for image_id in self.held)
+    def __init__(self, images: Iterable[tuple[str, ImageRecord]], names: ObjectNames) -> None:
+        """Each image comes with its id."""
+        self.names, self.with_references = names, 0
+        self.annotated: dict[str, frozenset[str]] = {}
+        self.held: dict[str, frozenset[str]] = {}
+        distinct: dict[frozenset[str], frozenset[str]] = {}  # most sets recur, and are kept once
+        for image_id, image in images:
+            if image.categories is not None:
+                annotated = frozenset(image.categories)
+                held = annotated.union(*map(names.mentions, image.references))
+                self.annotated[image_id] = distinct.setdefault(annotated, annotated)
+                self.held[image_id] = distinct.setdefault(held, held)
+                self.with_references += bool(image.references)
 
     def chair(self, captions: Captions) -> Counter[str]:
         """Additive counts, for `chair_scores`. Images with no object annotations are left out."""

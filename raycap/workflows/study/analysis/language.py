@@ -16,16 +16,14 @@ from raycap.metrics.priors.probabilities import Priors, as_term
 from raycap.metrics.priors.store import count_run, open_priors, write_priors
 from raycap.runs.folder import RunFolder, by_image
 from raycap.runs.record import Record
-from raycap.schema import ImageRecord
 from raycap.stats import share
 from raycap.words import words
-from raycap.workflows.study.analysis.blind import blind_baseline
+from raycap.workflows.study.analysis.blind import blind_baseline_of
 from raycap.workflows.study.analysis.hallucination import Reliance, Truth, chair_scores, usual_name
 from raycap.workflows.study.analysis.row_table import study_shards
 
 COMPANION_WORDS = 10
 CUES, WORDS_PER_CUE, MIN_CUE_COUNT = 20, 5, 5
-BLANK = "all:blackout"
 
 Pairs = dict[str, tuple[str, str]]
 """By image id, the original and the ablated caption."""
@@ -35,13 +33,12 @@ def phrases_for(categories: Iterable[str]) -> list[str]:
     return sorted({*CATEGORY_PHRASES, *(t for t in map(as_term, categories) if " " in t)})
 
 
-def study_language(
-    folder: RunFolder, record: Record, images: Mapping[str, ImageRecord]
-) -> dict[str, Any]:
-    """`images` are the annotated ones. Also stores the run's own priors, under `priors/`."""
-    categories = record.get("categories", [])
-    truth = Truth(images, ObjectNames(categories))
-    annotated = pc.field("image_id").isin(pa.array(images, pa.string()))
+def study_language(folder: RunFolder, record: Record) -> dict[str, Any]:
+    """Also stores the run's own priors, under `priors/`."""
+    with_objects = folder.each_image(without=["instances", "boxes"], having=["categories"])
+    names = ObjectNames(record.get("categories", []))
+    truth = Truth(((image.image_id, image) for image in with_objects), names)
+    annotated = pc.field("image_id").isin(pa.array(truth.held, pa.string()))
     chair, by_ablation = _read_captions(folder, record, truth, annotated)
     studied = sorted(
         {Ablation.split(name).category for name in [*by_ablation, *record.get("ablations", [])]}
@@ -54,14 +51,15 @@ def study_language(
         write_priors(folder.path("priors", column), counted, phrases, [folder.location])
         own[column] = Priors.of(counted, phrases)
         too_long += counted.too_long
-    training, source = training_priors(record, images, phrases)
-    originals = by_image(folder.caption_table().filter(annotated)) if images else {}
-    blank = {image: pair[1] for image, pair in by_ablation.get(BLANK, {}).items()}
+    references = folder.references()
+    blocks = (batch["references"].flatten() for batch in references.to_batches(1 << 16))
+    training, source = training_priors(record, blocks, phrases)
+    originals = by_image(folder.caption_table().filter(annotated)) if truth.held else {}
     found: dict[str, Any] = {
         "priors": {"source": source, "captions": training.captions} if training else None,
         "too_long_for_priors": too_long,
         "word_priors": _against_training(training, own["original"], own["ablated"]),
-        "blind_baseline": blind_baseline(images, originals, blank),
+        "blind_baseline": blind_baseline_of(folder, references),
         "categories": [_category(name, by_ablation, training, own["original"]) for name in studied],
         "chair": None,
         "prior_reliance": None,
@@ -105,18 +103,19 @@ def _read_captions(
         for name, pairs in in_shard.items():
             chair[name] += truth.chair({image: pair[1] for image, pair in pairs.items()})
             ablation = Ablation.split(name)
-            if name == BLANK or (ablation.region in (KEEP, OBJECT) and ablation.category):
+            if ablation.region in (KEEP, OBJECT) and ablation.category:
                 by_ablation[name] |= pairs
     return chair, by_ablation
 
 
 def training_priors(
-    record: Record, images: Mapping[str, ImageRecord], phrases: Sequence[str]
+    record: Record, references: Iterable[pa.Array | Sequence[str]], phrases: Sequence[str]
 ) -> tuple[Priors | None, str]:
+    """`references` come in blocks."""
     if location := record["spec"]["priors"]:
         return open_priors(location, phrases), location
-    references = [text for image in images.values() for text in image.references]
-    priors = Priors.of(WordCounts.of(references, phrases), phrases) if references else None
+    counted = WordCounts.merged(WordCounts.of(block, phrases) for block in references)
+    priors = Priors.of(counted, phrases) if counted.captions else None
     return priors, "the run's reference captions"
 
 

@@ -1,6 +1,6 @@
 """summary.json, from a run's stored rows and manifest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from raycap.workflows.study.analysis.row_table import (
     places_of,
 )
 from raycap.workflows.study.analysis.sequential import final_verdicts, strictest
-from raycap.workflows.study.analysis.slices import slice_labels, sliced
+from raycap.workflows.study.analysis.slices import slices
 from raycap.workflows.study.analysis.text_checks import (
     against_controls,
     readability,
@@ -44,10 +44,9 @@ from raycap.workflows.study.analysis.written_words import written_words
 
 
 def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
-    images = folder.images(without=["instances"], annotated=True)
-    summary = _of_numbers(folder, record, images)  # it refuses repeated rows, so it comes first
+    summary = _of_numbers(folder, record)  # it refuses repeated rows, so it comes first
     release_unused()
-    language = study_language(folder, record, images)
+    language = study_language(folder, record)
     if too_long := language.pop("too_long_for_priors"):
         summary["input_problems"][TOO_LONG] = too_long
     if language["prior_reliance"]:
@@ -56,12 +55,11 @@ def summarize(folder: RunFolder, record: Record) -> dict[str, Any]:
     return head | summary | language
 
 
-def _of_numbers(
-    folder: RunFolder, record: Record, images: Mapping[str, ImageRecord]
-) -> dict[str, Any]:
+def _of_numbers(folder: RunFolder, record: Record) -> dict[str, Any]:
     table = RowTable.of(folder, record)
     rows, ok = table.rows, ok_rows(table.rows)
-    legibility = {name: _legibility(image) for name, image in images.items() if image.boxes}
+    with_text = folder.each_image(without=["instances"], having=["boxes"])
+    legibility = {image.image_id: _legibility(image) for image in with_text}
     seed = record["spec"]["seed"]
     floor = noise_floor(ok)
     counts, groups, outside = _count_images(rows, ok)
@@ -71,16 +69,15 @@ def _of_numbers(
         name = "text: boxes outside their image"
         problems[name] = problems.get(name, 0) + outside
     stops = record.get("stops", {})
-    by = slice_labels(folder.each_image(without=["instances"]), record["spec"].get("by", ()))
     # Imported pairs may hold anyone's scores, so they are judged by their words alone.
     judged = ok if "model" in record else ok.assign(**dict.fromkeys(FROM_CAPTIONER, np.nan))
     answers = final_verdicts(
         judged, stops, pd.Index(folder.image_ids().to_pandas()) if stops else pd.Index([])
     )
-    turned = map(images.get, rows["image_id"][rows["is_turned"]].unique())
-    outlined_and_turned = [image for image in turned if image and (image.boxes or image.categories)]
     has_prompts = WORDS_IN_PROMPT.name in rows["ablation"].cat.categories
-    counts["assumed_upright"] = 0 if record["spec"].get("exif") else len(outlined_and_turned)
+    counts["assumed_upright"] = (
+        0 if record["spec"].get("exif") else _outlined_and_turned(folder, rows)
+    )
     return {
         "precision": record["spec"].get("precision"),
         "images": counts,
@@ -89,15 +86,15 @@ def _of_numbers(
         "input_problems": problems,
         "errors_and_skips": table.problems,
         "metrics": record["metrics"],
-        "unsupported": _unsupported(ok, record["metrics"], images),
+        "unsupported": _unsupported(ok, record["metrics"], folder),
         "model_labelled": record.get("labels", {}),
         "object_shape": object_shape(record),
         "readability": readability(folder, seed) if record["spec"].get("ocr") else {},
-        "words_in_prompt": words_in_prompt(folder, images, seed) if has_prompts else [],
+        "words_in_prompt": words_in_prompt(folder, seed) if has_prompts else [],
         "verdicts": answers,
         "text_verdicts": text_verdicts(judged, jaccard_floor(ok), strictest(stops)),
         "stopped_early": bool(stops),
-        "slices": [sliced(judged, *column, seed, strictest(stops)) for column in by.items()],
+        "slices": slices(judged, folder, record["spec"].get("by", ()), seed, strictest(stops)),
         "written_words": written_words(ok),
         "text_controls": against_controls(ok),
         "noise_floor": floor,
@@ -125,12 +122,15 @@ def _count_images(
     return counts, groups, int(each["outside_boxes"].sum())
 
 
-def _unsupported(
-    rows: pd.DataFrame, metrics: Iterable[str], images: Mapping[str, ImageRecord]
-) -> dict[str, str]:
+def _outlined_and_turned(folder: RunFolder, rows: pd.DataFrame) -> int:
+    turned = rows["image_id"][rows["is_turned"]].unique()
+    images = folder.each_image(without=["instances"], only=turned) if len(turned) else ()
+    return sum(bool(image.boxes or image.categories) for image in images)
+
+
+def _unsupported(rows: pd.DataFrame, metrics: Iterable[str], folder: RunFolder) -> dict[str, str]:
     """By metric, why it is null in rows where a reader would expect a score."""
-    referenced = [name for name, image in images.items() if image.references]
-    with_references = places_of(rows["image_id"], referenced) >= 0
+    with_references = places_of(rows["image_id"], folder.references()["image_id"].to_pandas()) >= 0
     found = {}
     for name in (name for name in metrics if name in METRIC_TYPES):
         expected = rows[name][with_references] if METRICS[name].needs_references else rows[name]

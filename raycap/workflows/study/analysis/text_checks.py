@@ -1,6 +1,5 @@
 """Checks on hiding text: how like its control it is, what is left of its words, and their help."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow.compute as pc
 
 from raycap.ablation.names import WORDS_IN_PROMPT
 from raycap.runs.folder import RunFolder
-from raycap.schema import ImageRecord
 from raycap.seeding import generator
 from raycap.stats import bootstrap_means, number, pooled_share_interval, resampled_sums, share
 from raycap.words import words
@@ -57,9 +55,7 @@ def against_controls(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return found
 
 
-def words_in_prompt(
-    folder: RunFolder, images: Mapping[str, ImageRecord], seed: int
-) -> list[dict[str, Any]]:
+def words_in_prompt(folder: RunFolder, seed: int) -> list[dict[str, Any]]:
     """By group, what telling the model the text does to CIDEr-D and to mentions of that text."""
     columns = ["ablation", "status", "image_id", "group", "original", "ablated", "cider_diff"]
     wanted = (pc.field("ablation") == WORDS_IN_PROMPT.name) & (pc.field("status") == "ok")
@@ -67,10 +63,12 @@ def words_in_prompt(
         shard.filter(wanted).to_pandas() for _, shard in folder.shards(columns=columns)
     )
     rows = rows.sort_values("image_id", ignore_index=True)
+    images = folder.each_image(without=["instances"], having=["boxes"])
+    legible_words = {image.image_id: image.legible_words for image in images}
     for side in ("original", "ablated"):
         rows[side] = [
             not set(words(caption)).isdisjoint(legible)
-            if (legible := images[i].legible_words)
+            if (legible := legible_words.get(i))
             else np.nan
             for i, caption in zip(rows["image_id"], rows[side], strict=True)
         ]
