@@ -57,12 +57,13 @@ def _grow(start: str, examples: Sequence[Sequence[str]]) -> list[str]:
 
 def blind_baseline_of(folder: RunFolder, references: pa.Table) -> dict[str, Any] | None:
     """On the first of the images in `references` that the run has captioned."""
-    if not len(references):
+    if len(references) < FOLDS:
         return None
     originals, blank = folder.caption_table(), folder.caption_table(BLANK)
     for captions in (originals, blank) if len(blank) else (originals,):
         references = references.filter(pc.is_in(references["image_id"], captions["image_id"]))
-    chosen = references[:MAX_IMAGES]
+    if len(chosen := references[:MAX_IMAGES]) < FOLDS:
+        return None
     is_chosen = pc.field("image_id").isin(chosen["image_id"])
     return blind_baseline(
         dict(zip(*chosen.to_pydict().values(), strict=True)),
@@ -73,13 +74,12 @@ def blind_baseline_of(folder: RunFolder, references: pa.Table) -> dict[str, Any]
 
 def blind_baseline(
     references: Mapping[str, Sequence[str]], originals: Mapping[str, str], blank: Mapping[str, str]
-) -> dict[str, Any] | None:
+) -> dict[str, Any]:
     """`blank` holds the captions of `all:blackout`, if the run has them.
 
     An image's own references never feed its blind caption: those of the other folds do.
     """
-    if len(ids := list(references)) < FOLDS:
-        return None
+    ids = list(references)
     tokenized = [list(map(words, captions)) for captions in references.values()]
     chains = [
         WordChain([c for index, cs in enumerate(tokenized) if index % FOLDS != fold for c in cs])
