@@ -23,8 +23,8 @@ class Cores:
         self._together = ThreadPoolExecutor(1, initializer=_use, initargs=(self._threads,))
         self._submitted: list[Future[Any]] = []
 
-    def for_tiles(self, count: int) -> Cores:
-        """A lone tile gets all cores, or the others would stand idle."""
+    def for_tasks(self, count: int) -> Cores:
+        """A lone task gets all cores, or the others would stand idle."""
         self._pool = self._together if count == 1 else self._apart
         return self
 

@@ -57,7 +57,7 @@ class SmolVLM:
         prompts = [self._prompt([view]) for _, view in pairs]
         variants = self._rows(prompts, room_for=list(fresh.values()))
         self._tiles.tidy(views := [*fresh, *(view for _, view in pairs)])
-        with self._cores.for_tiles(sum(len(view.parts) for view in views)) as cores:
+        with self._cores.for_tasks(sum(len(view.parts) for view in views)) as cores:
             # One core decodes the originals while the others encode the variants' tiles.
             self._tiles.start(fresh)
             of = [request.original for request, _ in pairs]
@@ -88,9 +88,9 @@ class SmolVLM:
         views = [view for prompt in prompts for view in prompt.views]
         rows, drafts = self._rows(prompts), [()] * len(prompts)
         self._tiles.tidy(views)
-        with self._cores.for_tiles(sum(len(view.parts) for view in views)) as cores:
+        chunks = self._chunks(rows, prompts, drafts)
+        with self._cores.for_tasks(max(len(self._tiles.new(views)), len(chunks))) as cores:
             self._tiles.start(views)
-            chunks = self._chunks(rows, prompts, drafts)
             tasks = [cores.submit(self._prefill, rows, prompts, drafts, c) for c in chunks]
             return rows, torch.cat([task.result() for task in tasks])
 

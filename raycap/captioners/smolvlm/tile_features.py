@@ -25,10 +25,14 @@ class TileFeatures:
         # By digest, from the least recently used: a batch's features, and the tile's place in it.
         self._tiles: dict[bytes, tuple[Future[Tensor], int]] = {}
 
+    def new(self, views: Iterable[View]) -> dict[bytes, np.ndarray]:
+        """Those of their tiles that were not started, by digest."""
+        parts = (part for view in views for part in view.parts.values())
+        return {part.digest: part.array for part in parts if part.digest not in self._tiles}
+
     def start(self, views: Iterable[View]) -> None:
-        """Begins to encode those of their tiles that are new."""
-        tiles = {part.digest: part.array for view in views for part in view.parts.values()}
-        new = [digest for digest in tiles if digest not in self._tiles]
+        """Begins to encode their new tiles."""
+        new = list(tiles := self.new(views))
         for first in range(0, len(new), self._batch):
             batch = new[first : first + self._batch]
             encoded = self._cores.submit(self._encode, [tiles[digest] for digest in batch])
