@@ -1,5 +1,7 @@
 """The `raycap` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated, NoReturn
 
@@ -31,6 +33,7 @@ def _root(
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # or the exit spends a second collecting what torch imported
     open_streams()
     command = typer.main.get_command(app)
     try:
