@@ -26,9 +26,11 @@ ALL_GROUPS = "all"
 KEY = ["image_id", "ablation"]
 KINDS = ["group", "ablation", "status"]
 LABELS = ["image_id", *KINDS]
-NUMBERS = ["area", "truncated", "identical", "outside_boxes", "pixel_change", "edge_density"]
+NUMBERS = ["area", "pixel_change", "edge_density"]
+COUNTS = {"truncated": False, "identical": False, "outside_boxes": 0}
+"""These are only summed, so each has a value that stands for a null."""
 OF_TARGETS = ["mentioned", "target_lift", "believed", "said_before"]
-NOT_METRICS = {*LABELS, *NUMBERS, *OF_TARGETS, "original", "is_turned"}
+NOT_METRICS = {*LABELS, *NUMBERS, *COUNTS, *OF_TARGETS, "original", "is_turned"}
 # Each metric as an amount of disturbance: what a perfect match scores, and which way is worse.
 PERFECT = {name: metric.perfect for name, metric in METRICS.parts.items() if metric.perfect}
 EXAMPLES = 5
@@ -72,6 +74,7 @@ class RowTable:
 def narrowed(shard: pa.Table, record: Record) -> pa.Table:
     columns = {name: shard[name] for name in LABELS}
     columns |= as_numbers(shard, [*NUMBERS, *metric_columns(record["metrics"])])
+    columns |= {name: shard[name].fill_null(nothing) for name, nothing in COUNTS.items()}
     columns |= target_numbers(shard)
     columns["original"] = pa.array(hash_texts(shard["original"]))
     columns["is_turned"] = pa.array(_is_turned(shard))
@@ -83,26 +86,28 @@ def in_order(tables: Iterable[pa.Table]) -> pd.DataFrame:
 
     Those with a captioned variant come first, so that `ok_rows` needs no copy.
     """
-    return as_frame(map(_marked, tables), first=["is_other"], categories=KINDS)
+    return as_frame(map(_marked, tables), first=["is_other"])
 
 
 def _marked(table: pa.Table) -> pa.Table:
     is_other = pc.or_(pc.not_equal(table["status"], "ok"), pc.equal(table["ablation"], NO_ABLATION))
+    for name in KINDS:
+        table = table.drop_columns(name).append_column(name, table[name].dictionary_encode())
     return table.append_column("is_other", is_other)
 
 
-def as_frame(
-    tables: Iterable[pa.Table], first: Sequence[str] = (), categories: Sequence[str] = ()
-) -> pd.DataFrame:
+def as_frame(tables: Iterable[pa.Table], first: Sequence[str] = ()) -> pd.DataFrame:
     """Sorted by the columns in `first`, which are then left out, and by image and ablation."""
     table = pa.concat_tables(tables)
-    order = pc.sort_indices(table, [(name, "ascending") for name in (*first, *KEY)])
+    keys = pa.table({name: _sortable(table[name]) for name in (*first, *KEY)})
+    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
     table, columns = table.drop_columns(first), {}
+    del keys
     release_unused()
     for name in table.column_names:  # one at a time, so that the rows are never held twice
         column, table = table[name], table.drop_columns(name)
-        if name in categories:
-            columns[name] = _as_categories(column, order)
+        if pa.types.is_dictionary(column.type):
+            columns[name] = _as_categories(column)[order]
         elif name in LABELS:
             columns[name] = pd.array(column.take(order), TEXT)
         elif column.null_count == len(column):
@@ -113,10 +118,13 @@ def as_frame(
     return pd.DataFrame(columns, copy=False)
 
 
-def _as_categories(labels: pa.ChunkedArray, order: pa.Array) -> pd.Categorical:
-    names = labels.unique().drop_null().sort()
-    codes = pc.index_in(labels, names).fill_null(-1).to_numpy()
-    return pd.Categorical.from_codes(codes[order], names.to_pandas())
+def _sortable(column: pa.ChunkedArray) -> Any:
+    return _as_categories(column).codes if pa.types.is_dictionary(column.type) else column
+
+
+def _as_categories(labels: pa.ChunkedArray) -> pd.Categorical:
+    found = labels.to_pandas().array
+    return found.reorder_categories(found.categories.sort_values())
 
 
 def places_of(ids: Any, among: Any) -> np.ndarray:
