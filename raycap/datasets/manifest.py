@@ -1,9 +1,8 @@
 """The files under `--images`, joined to their annotations, selected and put in seeded order."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import batched, chain
 
@@ -22,6 +21,7 @@ from raycap.datasets.images import BadImage, Size, size_as_taken
 from raycap.datasets.matching import match, number_in
 from raycap.datasets.region_files import scaled
 from raycap.errors import InputError, StorageError, suggest
+from raycap.memory import without_garbage_collection
 from raycap.schema import MANIFEST, ImageRecord, TextBox
 from raycap.seeding import digest
 from raycap.spec import DatasetSpec, JobSpec
@@ -81,18 +81,6 @@ def sample_images(spec: JobSpec, captions: str | None = None) -> Manifest:
     """The images of a job that takes no regions."""
     chosen = {name: getattr(spec, name) for name in ("images", "out", "limit", "seed")}
     return build_manifest(DatasetSpec(**chosen, captions=captions))
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """For work that makes millions of objects and no cycles, where looking doubles its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _is_named(images: ImageTable, names: Iterable[str]) -> np.ndarray:

@@ -20,6 +20,7 @@ from raycap.errors import RaycapError, first_line
 from raycap.execution.blocks import from_block, from_small_block, to_block
 from raycap.execution.monitoring import StageMeter
 from raycap.execution.work import Step, Steps, WorkUnit, reading
+from raycap.memory import reuse_large_buffers
 from raycap.plugins import Parcel
 from raycap.words import valid_text
 
@@ -74,6 +75,7 @@ class Stage:
         self._computing = threading.Lock()  # one at a time, or a death could not be pinned down
         self._failure: RaycapError | None = None
         self._log = _ToLedger(name, ledger)
+        reuse_large_buffers()
         try:
             plugins.unpack()
             self._step, self._read = build(), images and reading(images)

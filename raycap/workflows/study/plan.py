@@ -21,8 +21,9 @@ from raycap.ablation.names import NOISE, Ablation
 from raycap.ablation.regions import REGIONS
 from raycap.ablation.scene import variant_keys
 from raycap.datasets.image_table import ImageTable
-from raycap.datasets.manifest import Manifest, without_garbage_collection
+from raycap.datasets.manifest import Manifest
 from raycap.errors import InputError
+from raycap.memory import without_garbage_collection
 from raycap.runs.key_set import KeySet, as_bytes
 from raycap.runs.keys import file_key
 from raycap.schema import NO_ABLATION, ImageRecord, Row
