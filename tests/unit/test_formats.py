@@ -21,7 +21,8 @@ from raycap.report.pairs import load_scene
 from raycap.schema import ImageRecord
 from raycap.spec import DatasetSpec
 from raycap.storage import archives
-from tests.support.helpers import encoded, photo, turned
+from tests.support.helpers import encoded, photo, run_trivial, turned
+from tests.support.in_process import in_process
 
 WIDTH, HEIGHT = 641, 427
 NAMES = ["dog", "stop sign"]
@@ -247,3 +248,16 @@ def test_other_stores_are_read_and_never_written(monkeypatch):
     assert images[0].references == SAID[:1] and not storage.exists("gs://bucket/shards")
     with pytest.raises(InputError, match="only reads there"):
         storage.write("gs://bucket/a", b"")
+
+
+@pytest.mark.parametrize("name", ["hugging face", "img2dataset"])
+def test_shards_get_the_captions_of_a_folder(name, tmp_path):
+    rows = []
+    for kind in ("loose", name):
+        images = write(tmp_path / kind, SHARDS[kind]())
+        options = {"images": images, "captions": images, "out": tmp_path / f"run of {kind}"}
+        with in_process():
+            found = run_trivial(options, ablations="all:median", metrics="cider_diff").rows()
+        found = found[found["ablation"] == "all:median"].sort_values("file_name")
+        rows.append(found[["original", "ablated", "cider_diff"]].to_numpy().tolist())
+    assert rows[0] == rows[1] and len({original for original, *_ in rows[0]}) == 3

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from raycap.datasets.image_files import stored_order
 from raycap.datasets.image_table import ImageTable
 from raycap.datasets.parquet_images import Cell
+from raycap.metrics.scoring import Scorer
 from raycap.runs.key_set import KeySet
 from raycap.schema import ImageRecord, Instance, TextBox
 from raycap.seeding import digest
@@ -51,3 +52,16 @@ def test_records_come_back_from_a_table_as_they_went_in():
         assert digest(list(map(asdict, sent))) == digest(list(map(asdict, images[start:])))
     expected = sorted(range(len(images)), key=lambda place: stored_order(images[place]))
     assert table.stored_order().tolist() == expected
+
+
+def test_cider_counted_in_batches_is_the_same(monkeypatch):
+    random = np.random.default_rng(0)
+    said = [" ".join(its) for its in random.choice(["a", "red", "dog", "bus", "on"], (80, 5))]
+    references = [[] if n % 7 == 0 else said[n : n + 2] for n in range(0, 40, 2)]
+
+    def scores():
+        return Scorer(["cider_diff"], references).score(said[40:60], said[60:], references)
+
+    expected = scores()
+    monkeypatch.setattr("raycap.metrics.scoring.CORPUS_BATCH", 3)
+    assert scores() == expected and len(set(expected["cider_diff"])) > 10
