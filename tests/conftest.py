@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -13,6 +14,7 @@ HOME = tempfile.TemporaryDirectory(prefix="raycap-home-")
 stay_on_loopback(HOME.name)
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, so no thread may spin
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or a job's actors starve beside them)
+gc.set_threshold(50_000)  # a full collection takes half a second once torch is loaded
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -35,21 +35,27 @@ def download(page, name):
     return event.value.path().read_text("utf-8-sig")
 
 
-def test_the_demo_with_the_real_model_in_a_browser(tmp_path, open_report):
+@pytest.mark.slow
+def test_the_demo_finds_that_the_real_model_reads(tmp_path):
     done = cli("demo", "--out", tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("The model reads.") and "11 images (A 6" in done.stdout
+    assert done.returncode == 0 and done.stdout.startswith("The model reads."), done.stderr
     assert all(
         line[0].isdigit() or line.startswith("Fetching and") for line in done.stderr.splitlines()
     )
+
+
+def test_the_demo_in_a_browser(tmp_path, open_report, monkeypatch):
+    monkeypatch.setenv("TRIVIAL_IN_PROCESS", "1")
+    done = cli("demo", "--out", tmp_path, module="tests.support.trivial_captioner")
+    assert done.returncode == 0 and "11 images (A 6" in done.stdout, done.stderr
     rows = pd.read_parquet(tmp_path / "results")
     assert len(rows) + rows["image_id"].nunique() <= 46
 
     page = open_report(tmp_path / "report.html")
-    assert "The model reads." in page.locator("#answer").inner_text()
+    assert done.stdout.partition(".")[0] in page.locator("#answer").inner_text()
     assert page.locator("#answer .card img").count() == 2
     explained = page.locator("dt").all_inner_texts()
-    assert {"Holm", "shifted:", "C", "token_shift"} <= set(explained)
+    assert {"Holm", "shifted:", ":inpaint", "C"} <= set(explained)
     assert len(explained) == len(set(explained))
     assert page.eval_on_selector_all("figure img", "all => all.every(i => i.naturalWidth > 0)")
     page.select_option("select[name=group]", "C")

@@ -46,7 +46,7 @@ def cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WITNESS_FOLDER", str(seen))
         patch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-        patch.setenv("RAY_metrics_report_interval_ms", "1000")
+        patch.setenv("RAY_metrics_report_interval_ms", "2000")
         patch.delenv("PYTHONPATH")
         head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": free_port(), **STORE}
         head["dashboard_agent_listen_port"] = free_port()

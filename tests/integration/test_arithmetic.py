@@ -53,20 +53,6 @@ def test_only_weights_that_bf16_holds_exactly_are_narrowed():
     assert model(x).equal(expected)
 
 
-def test_the_real_model_on_emulated_tensor_cores_writes_the_same(monkeypatch, no_proof):
-    from skimage import data
-
-    engine = resolve_engine(CaptionSettings())
-    requests = requests_for(engine, [with_variants(data.coffee(), 0, 1)])
-    (expected,) = engine.captioner().caption(requests)
-    emulate_tensor_cores(monkeypatch)
-    (found,) = engine.captioner().caption(requests)
-    assert tokens_of([found]) == tokens_of([expected])
-    assert (
-        0 < abs(found.variants[0].original_logprob - expected.variants[0].original_logprob) < 1e-3
-    )
-
-
 @pytest.fixture
 def own_attention(monkeypatch):
     monkeypatch.setattr(attention, "own_is_faster", lambda *_: True)

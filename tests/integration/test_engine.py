@@ -23,6 +23,7 @@ from raycap.settings import DEFAULT_MODEL, CaptionSettings
 from tests.support.helpers import photo
 from tests.support.random_models import save_tiny
 from tests.support.stock import Stock
+from tests.support.tensor_cores import emulate_tensor_cores
 
 
 def with_variants(pixels, seed, count=4):
@@ -218,18 +219,24 @@ def test_tiles_are_the_processors_bytes(width, height, split, longest, resample)
         np.testing.assert_array_equal(tiles, np.moveaxis(expected, 1, -1))
 
 
-def test_the_real_model_equals_generate(no_proof):
+def test_the_real_model_equals_generate_also_on_emulated_tensor_cores(no_proof, monkeypatch):
     from skimage import data
 
     engine = resolve_engine(CaptionSettings())
     cat = data.chelsea()
     hidden = cat.copy()
     hidden[60:280, 100:360] = 0
-    families = [[cat, hidden], [data.coffee()[:, :200]]]
-    replies = engine.captioner().caption(requests_for(engine, families))
+    requests = requests_for(engine, families := [[cat, hidden]])
+    replies = engine.captioner().caption(requests)
     stock = Stock(DEFAULT_MODEL, "idefics3", engine.settings.prompt, max_new_tokens=40)
     assert_equal_to_stock(stock, families, replies, stock.model.generation_config.eos_token_id)
     assert "cat" in replies[0].original.text.lower()
+
+    emulate_tensor_cores(monkeypatch)
+    split = engine.captioner().caption(requests)
+    assert tokens_of(split) == tokens_of(replies)
+    logprobs = [found[0].variants[0].original_logprob for found in (split, replies)]
+    assert 0 < abs(logprobs[0] - logprobs[1]) < 1e-3
 
 
 def test_weights_overwritten_in_place_are_another_model(tmp_path):

@@ -100,14 +100,6 @@ def test_a_model_of_english_scores_no_other_script(tmp_path):
 
 
 @needs_java
-def test_meteor_is_the_official_one_in_any_locale(tmp_path, monkeypatch):
-    from pycocoevalcap.meteor.meteor import Meteor
-
-    results, references = ["a dog runs in a café", "a bus"], [["a dog is running"], ["a red bus"]]
-    by_image = dict(enumerate(references)), {n: [text] for n, text in enumerate(results)}
-    expected = Meteor().compute_score(*by_image)[0]
-    for variable in ("JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"):
-        monkeypatch.setenv(variable, "-Duser.language=de -Duser.language.format=fr")
-    assert evaluated(tmp_path, results, references, meteor=True)["meteor"] == expected
+def test_meteor_is_only_for_english(tmp_path):
     hindi = evaluated(tmp_path, [PLAYING[0][1]], [[PLAYING[0][0]]], meteor=True)
     assert hindi["meteor"] is None and "English" in hindi["unsupported"]["meteor"]

@@ -79,7 +79,9 @@ def test_jaccard():
 
 
 @needs_java
-def test_the_published_example_results(data):
+def test_the_published_example_results_in_any_locale(data, monkeypatch):
+    for variable in ("JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"):
+        monkeypatch.setenv(variable, "-Duser.language=de -Duser.language.format=fr")
     folder = data / "metric-check"
     scores = raycap.evaluate(folder / "results.json", folder / "references.json", meteor=True)
     names = ["bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "meteor", "cider"]
@@ -169,14 +171,17 @@ def test_the_batched_tree_lstm_equals_the_papers_recursion(sizes, seed):
 
 
 @needs_parser
-def test_the_shipped_tree_lstm_reaches_the_papers_figure(data):
+@pytest.mark.parametrize(
+    ("every", "least"), [(8, 0.85), pytest.param(1, 0.868, marks=pytest.mark.slow)]
+)
+def test_the_shipped_tree_lstm_reaches_the_papers_figure(data, every, least):
     from raycap.workflows.train.sick import read_sick
 
-    first, second, truth = zip(*read_sick(str(data / "sick"))["test"], strict=True)
+    first, second, truth = zip(*read_sick(str(data / "sick"))["test"][::every], strict=True)
     scores = Scorer(["tree_lstm"]).score(
         [*first, ""], [*second, "One. Two!"], [[]] * (len(first) + 1)
     )["tree_lstm"]
-    assert np.corrcoef(scores[:-1], truth)[0, 1] >= 0.868
+    assert np.corrcoef(scores[:-1], truth)[0, 1] >= least
     assert 1 <= min(scores) < max(scores) <= 5
 
 
