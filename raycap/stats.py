@@ -43,7 +43,7 @@ class Estimate:
     @property
     def error(self) -> float | None:
         """The standard error that its 95% interval stands for."""
-        if self.low is None or self.high is None:
+        if self.low is None or self.high is None or self.freedom < 1:
             return None
         return (self.high - self.low) / 2 / _critical(self.freedom, 0.05)
 

@@ -101,3 +101,16 @@ def test_a_table_of_errors_alone_still_gets_its_report(tmp_path):
     result = raycap.score(tmp_path / "pairs.csv", tmp_path / "out", metrics="jaccard")
     assert (result.summary["results"], result.summary["images"]["failed"]) == ([], 2)
     assert "lost" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (1, 2, 30), (9, 10, 11)])
+def test_slices_of_any_size_give_a_summary(sizes, tmp_path):
+    groups = [f"g{place}" for place, size in enumerate(sizes) for _ in range(size)]
+    said = [f"a {'cat' if n % 3 else 'dog'}" for n in range(len(groups))]
+    pairs = {"image_id": range(len(groups)), "group": groups, "original": "a dog", "ablated": said}
+    pd.DataFrame(pairs).to_csv(tmp_path / "pairs.csv", index=False)
+    run = raycap.score(tmp_path / "pairs.csv", tmp_path / "out", metrics="jaccard")
+    (found,) = raycap.write_report(run.out, by="group").summary["slices"]
+    assert tuple(one["images"] for one in found["slices"]) == sizes
+    assert len(found["result_tests"]) == {(1, 1): 0, (1, 2, 30): 1, (9, 10, 11): 2}[sizes]
+    assert all(0 <= test["p"] <= test["p_adjusted"] <= 1 for test in found["result_tests"])
