@@ -15,7 +15,6 @@ from raycap.report.wording import (
     unsupported_text,
 )
 from raycap.workflows.study.options import DryRunSpec, RunSpec
-from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of, slices_table
 
 CLOSING_WORDS = 5
 SHOWN_METRICS = ("changed", "jaccard", "token_shift")
@@ -69,6 +68,9 @@ def _overview(plan: dict[str, Any]) -> None:
 
 
 def show(found: dict[str, Any]) -> None:
+    # Not at the top, where pandas would hold up every usage error.
+    from raycap.workflows.study.report.contents import slices_table
+
     for sentence in found["answer"]:
         terminal.line(sentence)
     print()
@@ -106,6 +108,8 @@ def _verdicts(verdicts: list[dict[str, Any]]) -> None:
 
 
 def _differences(found: dict[str, Any]) -> None:
+    from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of
+
     """Each ablation less its control, or by itself where it has none."""
     from raycap.ablation.catalog import is_control
 
