@@ -28,11 +28,17 @@ class Measured:
 def measure(command, every=3.0, env=None):
     started, measured = time.perf_counter(), Measured()
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=env)
+    sampled = started
     while True:
         try:
-            status = process.wait(every)
+            status = process.wait(0.2)
             break
         except psutil.TimeoutExpired:
+            # Often, or a peak in the last moments would be missed.
+            measured.driver_gb = max(measured.driver_gb, _high_water_gb(process.pid))
+            if time.perf_counter() < sampled + every:
+                continue
+            sampled = time.perf_counter()
             total, private = 0, {}
             for member in [process, *process.children(recursive=True)]:
                 with suppress(psutil.Error):
@@ -41,7 +47,6 @@ def measure(command, every=3.0, env=None):
                     name = "".join(member.cmdline()[:1]).removesuffix(".submit")
                     private[name] = max(private.get(name, 0), (memory.rss - memory.shared) / 1e9)
             measured.peak_gb = max(measured.peak_gb, total / 1e9)
-            measured.driver_gb = max(measured.driver_gb, _high_water_gb(process.pid))
             with suppress(psutil.Error):
                 measured.driver_cpu_s = sum(process.cpu_times()[:2])
             measured.samples.append((time.perf_counter() - started, private))
