@@ -8,12 +8,24 @@ import pyarrow as pa
 
 # Just under the size beyond which glibc never adapts.
 LARGEST_REUSED_BYTES = 31 << 20
+_ARROWS_OWN = pa.default_memory_pool()
 
 
 def release_unused() -> None:
-    """Freed memory stays with its allocator, and Arrow and NumPy cannot use each other's."""
-    pa.default_memory_pool().release_unused()
+    """Freed memory stays with its allocator until it is asked for."""
+    _ARROWS_OWN.release_unused()
     pa.system_memory_pool().release_unused()
+
+
+@contextmanager
+def one_allocator() -> Iterator[None]:
+    """Arrow takes NumPy's, so that each can use what the other frees."""
+    before = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(before)
 
 
 def reuse_large_buffers() -> None:

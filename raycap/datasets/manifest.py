@@ -21,7 +21,7 @@ from raycap.datasets.images import BadImage, Size, size_as_taken
 from raycap.datasets.matching import match, number_in
 from raycap.datasets.region_files import scaled
 from raycap.errors import InputError, StorageError, suggest
-from raycap.memory import without_garbage_collection
+from raycap.memory import release_unused, without_garbage_collection
 from raycap.schema import MANIFEST, ImageRecord, TextBox
 from raycap.seeding import digest
 from raycap.spec import DatasetSpec, JobSpec
@@ -93,6 +93,7 @@ class _Joiner:
     def __init__(self, spec: DatasetSpec) -> None:
         self.manifest = Manifest()
         self.files = list_images(spec.images, self.manifest.problems)
+        release_unused()
         self.found: dict[str, dict[str, AnnotatedImage]] = {flag: {} for flag in FLAGS}
         """By the option that names an annotation file, and by the name of an image's file."""
         self._annotated_ids: dict[str, str] = {}
@@ -126,7 +127,10 @@ class _Joiner:
         return np.flatnonzero(_is_named(self.files, names))
 
     def images_at(self, places: np.ndarray) -> ImageTable:
-        chosen = self.files.take(places)
+        """The joiner's last use, since its listing is given up for the memory."""
+        release_unused()
+        self.files = chosen = self.files.take(places)
+        release_unused()
         self._turn_shares_into_pixels(chosen)
         is_annotated = _is_named(chosen, chain.from_iterable(self.found.values()))
         annotated = map(self._annotate, chosen.take(np.flatnonzero(is_annotated)))

@@ -25,7 +25,10 @@ class _Spooled(RunFolder):
         without: Collection[str] = (),
     ) -> Iterator[tuple[str, pa.Table]]:
         assert kind == RESULTS
-        return ((name, feather.read_table(file, columns)) for name, file in self._files.items())
+        for name, path in self._files.items():
+            with pa.OSFile(str(path)) as file:  # `feather` would ignore the chosen allocator
+                shard = pa.ipc.open_file(file).read_all()
+            yield name, shard if columns is None else shard.select(columns)
 
 
 @contextmanager

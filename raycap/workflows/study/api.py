@@ -13,6 +13,7 @@ from raycap.captioners.kinds import resolve_engine
 from raycap.datasets.manifest import Manifest, build_manifest
 from raycap.errors import InputError
 from raycap.execution.cluster import one_ray
+from raycap.memory import one_allocator
 from raycap.metrics.priors.store import open_priors
 from raycap.metrics.scoring import choose_metrics
 from raycap.options import takes
@@ -53,6 +54,7 @@ def dry_run(spec: DryRunSpec) -> dict[str, Any]:
 
 
 @one_ray()
+@one_allocator()
 def run_study(
     spec: RunSpec,
     engine: Engine,

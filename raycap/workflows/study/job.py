@@ -64,6 +64,7 @@ class StudyJob(Job):
         )
         if not engine.takes_prompts and any(manifest.images.values("prompt")):
             raise InputError(f"{spec.groups}: it has prompts, and model {spec.model} takes none")
+        release_unused()
         slice_labels(manifest.images, spec.by)  # so that a wrong column stops the run now
         self._scorer = Scorer(metrics, manifest.images.values("references"))
         self._overview = self.plan.overview()

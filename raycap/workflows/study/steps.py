@@ -18,6 +18,7 @@ from raycap.captioners.engine import Engine
 from raycap.captioners.interface import Caption, Part, Preprocessor, Request, View
 from raycap.datasets.image_files import orientation_of, stored_size
 from raycap.execution.work import Portion, Steps, WorkUnit
+from raycap.memory import release_unused
 from raycap.metrics.scoring import Scorer
 from raycap.schema import METRIC_TYPES, ImageRecord, Pixels
 from raycap.workflows.study.captioning import caption_units, original_of
@@ -63,6 +64,7 @@ def study_portions(
 ) -> Iterator[Portion]:
     """The marked rows. With `looks`, in the seeded order, and no packet reaches across a look."""
     ranks = plan.images.stored_order() if looks is None else np.arange(len(plan.images))
+    release_unused()
     ranks = ranks[plan.has_any(ranks, marked)]
     follows_look = np.diff(np.searchsorted(looks or [], ranks, "right"), prepend=0) > 0
     for start in range(0, len(ranks), PORTION):

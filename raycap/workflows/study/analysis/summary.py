@@ -130,7 +130,9 @@ def _outlined_and_turned(folder: RunFolder, rows: pd.DataFrame) -> int:
 
 def _unsupported(rows: pd.DataFrame, metrics: Iterable[str], folder: RunFolder) -> dict[str, str]:
     """By metric, why it is null in rows where a reader would expect a score."""
-    with_references = places_of(rows["image_id"], folder.references()["image_id"].to_pandas()) >= 0
+    referenced = folder.references()["image_id"].to_pandas()
+    with_references = places_of(rows["image_id"], referenced) >= 0
+    release_unused()
     found = {}
     for name in (name for name in metrics if name in METRIC_TYPES):
         expected = rows[name][with_references] if METRICS[name].needs_references else rows[name]
