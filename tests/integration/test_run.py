@@ -311,6 +311,7 @@ def test_a_run_in_many_portions_has_the_rows_of_one_and_resumes(tmp_path, monkey
         expected = stored_rows(run_trivial(options).out)
         run_trivial(options, out=tmp_path / "lazy", ablations="text:blackout", limit=5)
     monkeypatch.setattr("raycap.workflows.study.steps.PORTION", 5)
+    monkeypatch.setattr("raycap.workflows.study.plan.IMAGES_AT_ONCE", 3)
 
     class Unimportable(DigestCaptioner):
         """As one from a notebook is."""

@@ -34,6 +34,7 @@ NOISE_SHARE, MIN_NOISE_IMAGES = 0.05, 50
 DEFAULT_WRITTEN_IMAGES = 200
 LABELLERS = {"text": "ocr", "instances": "detector"}
 FROM_BOX = (None, False, True)
+IMAGES_AT_ONCE = 1 << 16
 IMAGE_KEY_LENGTH = 16
 """A row's key begins with the key of its image's original caption."""
 
@@ -117,8 +118,11 @@ class Plan:
 
     def has_any(self, ranks: np.ndarray, marked: np.ndarray) -> np.ndarray:
         """Whether each of these images has a marked row."""
-        owners = np.repeat(np.arange(len(ranks)), self._spans(ranks)[1])
-        return np.bincount(owners, marked[self.places_of(ranks)], len(ranks)) > 0
+        found = []
+        for some in np.array_split(ranks, 1 + len(ranks) // IMAGES_AT_ONCE):
+            owners = np.repeat(np.arange(len(some)), self._spans(some)[1])
+            found.append(np.bincount(owners, marked[self.places_of(some)], len(some)) > 0)
+        return np.concatenate(found)
 
     def _spans(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         firsts = self.rows.starts[ranks]

@@ -64,10 +64,10 @@ def study_portions(
 ) -> Iterator[Portion]:
     """The marked rows. With `looks`, in the seeded order, and no packet reaches across a look."""
     ranks = plan.images.stored_order() if looks is None else np.arange(len(plan.images))
-    release_unused()
     ranks = ranks[plan.has_any(ranks, marked)]
     follows_look = np.diff(np.searchsorted(looks or [], ranks, "right"), prepend=0) > 0
     for start in range(0, len(ranks), PORTION):
+        release_unused()  # or the gaps between the packed portions would outgrow them
         some, starts = ranks[start : start + PORTION], follows_look[start : start + PORTION]
         yield partial(_units, plan.part(some, marked), originals.of(some), starts)
     plan.images.move_to_disk()  # only a new graph would need it again
