@@ -108,10 +108,9 @@ def _verdicts(verdicts: list[dict[str, Any]]) -> None:
 
 
 def _differences(found: dict[str, Any]) -> None:
-    from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of
-
     """Each ablation less its control, or by itself where it has none."""
     from raycap.ablation.catalog import is_control
+    from raycap.workflows.study.report.contents import DISTURBANCES, disturbance_of
 
     paired = {e["ablation"]: e for e in found["text_effects"] if e["subset"] == "all"}
     alone = [c for c in found["results"] if c["group"] == "all" and not is_control(c["ablation"])]
