@@ -44,13 +44,14 @@ def test_bad_usage_is_one_line_and_status_2(arguments, message):
     assert message in done.stderr
 
 
-@pytest.mark.parametrize("arguments", ["run --help", "run --out x"])
-def test_help_and_usage_errors_import_nothing_heavy(arguments):
+@pytest.mark.parametrize(("arguments", "status"), [("run --help", 0), ("run --out x", 2)])
+def test_help_and_usage_errors_import_nothing_heavy(arguments, status):
     command = [sys.executable, "-X", "importtime", "-m", "raycap", *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and imported.isdisjoint({"numpy", "pyarrow", "ray", "torch"})
-    assert "--images" in done.stdout + done.stderr
+    assert done.returncode == status
+    assert "--images" in (done.stderr if status else done.stdout)
 
 
 def test_too_many_failures_and_a_missing_gpu(tmp_path, monkeypatch):

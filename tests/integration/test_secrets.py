@@ -43,6 +43,7 @@ def test_a_closed_pipe_changes_no_exit_status(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
     for arguments, status in (
+        ("good bad", 1),
         ("good bad --json", 1),
         ("good good", 0),
         ("x y", 2),
